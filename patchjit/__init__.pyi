@@ -10,31 +10,31 @@ from .formats.policies import read_policy, write_csv
 from .formats.prism import read_prism
 from .formats.saved import load, save
 from .formats.transitions import read_csv
+from .models.implicit.product import Product
+from .models.implicit.simulator import Simulator, emit
 from .models.mdp import MDP
-from .models.product import Product
-from .models.simulator import Simulator, emit
 from .patching.agent import Agent
 from .patching.approximation import Approximation
 from .patching.learn import learn
 from .patching.methods import FlatSweeping, Patching, PatchQLearning, Recommended
 from .patching.patch import Patch
 from .patching.problem import Problem
-from .patching.repair import repair
-from .patching.repair_results import Overrides, Repair
+from .patching.repair.overrides import repair
+from .patching.repair.results import Overrides, Repair
 from .patching.run import Run
 from .solvers.average import solve_average
 from .solvers.changes import Changes, what_changed
 from .solvers.evaluation import evaluate
 from .solvers.exact import solve
 from .solvers.horizon import solve_horizon
-from .solvers.methods import (
+from .solvers.results import AverageSolution, Evaluation, HorizonSolution, Solution
+from .solvers.textbook.methods import (
     BackwardValueIteration,
     ModifiedPolicyIteration,
     PolicyIteration,
     PrioritisedSweeping,
     ValueIteration,
 )
-from .solvers.results import AverageSolution, Evaluation, HorizonSolution, Solution
 
 __all__ = [
     "MAXQ",

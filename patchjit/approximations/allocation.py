@@ -11,9 +11,9 @@ import numpy as np
 from numba import float64, int64, none
 from numpy.typing import ArrayLike, NDArray
 
+from patchjit.checks import check_number
 from patchjit.kernel import FunctionPointer, as_compiled, helper
-from patchjit.models.simulator import address_of
-from patchjit.models.validation import check_number
+from patchjit.models.implicit.simulator import address_of
 
 NO_STATE = -1
 _PLANS = FunctionPointer(none, int64, float64[::1], int64[:, ::1], float64[::1], int64[:, ::1])

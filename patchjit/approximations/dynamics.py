@@ -24,7 +24,7 @@ from patchjit.approximations.joint import (
 )
 from patchjit.errors import ModelError
 from patchjit.kernel import as_int, implements, operation, replaced
-from patchjit.models.packed import Packed, draw_entry, row_of
+from patchjit.models.implicit.packed import Packed, draw_entry, row_of
 from patchjit.structures.random import Generator, uniform
 
 Model = Packed | Joint

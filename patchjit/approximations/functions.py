@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from patchjit.checks import signed
 from patchjit.errors import ModelError
 from patchjit.models.labels import Labels
 from patchjit.models.mdp import MDP
-from patchjit.solvers.results import Solution, signed
+from patchjit.solvers.results import Solution
 
 
 class QFunction:

@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from patchjit.approximations.allocation import Plans, new_plans
+from patchjit.checks import frozen
 from patchjit.errors import ModelError
 from patchjit.kernel import helper, replaced
+from patchjit.models.implicit.packed import Packed, blank, own_numbering, pack, row_of, stacked
+from patchjit.models.implicit.product import Product, gather_rows
 from patchjit.models.mdp import MDP
-from patchjit.models.packed import Packed, blank, own_numbering, pack, row_of, stacked
-from patchjit.models.product import Product, gather_rows
-from patchjit.models.validation import frozen
 
 Parts = Any  # a tuple of integers, one for each component
 _STATE_BITS, _PAIR_BITS = 52, 62

@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 
 from patchjit.approximations.functions import QFunction, numbers_below
 from patchjit.approximations.maxq_zero import INVALID, Graph, maxq_zero
+from patchjit.checks import check_number, frozen, whole_number
 from patchjit.errors import ModelError
+from patchjit.models.implicit.simulator import Simulator
 from patchjit.models.mdp import MDP
-from patchjit.models.simulator import Simulator
-from patchjit.models.validation import check_number, frozen
-from patchjit.solvers.options import whole_number
 
 OfStates = Callable[[NDArray[np.int64]], Any]
 

@@ -20,12 +20,12 @@ from patchjit.approximations.rows import RowCache, whole_table
 from patchjit.approximations.sums import Sum
 from patchjit.errors import ModelError
 from patchjit.models.export import spans
+from patchjit.models.implicit.packed import Numbering, Packed, blank, pack
+from patchjit.models.implicit.product import Product
+from patchjit.models.implicit.simulator import Simulator
+from patchjit.models.implicit.world import available_actions
 from patchjit.models.labels import Labels
 from patchjit.models.mdp import MDP
-from patchjit.models.packed import Numbering, Packed, blank, pack
-from patchjit.models.product import Product
-from patchjit.models.simulator import Simulator
-from patchjit.models.world import available_actions
 
 MAX_ROW_LENGTH = 1 << 20
 

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from patchjit.approximations.functions import QFunction, QTable
 from patchjit.approximations.joint import Shape, distinct_components, shape_of
+from patchjit.checks import frozen, signed
 from patchjit.errors import ConvergenceError, ModelError
+from patchjit.models.implicit.product import Product
+from patchjit.models.implicit.world import available_actions
 from patchjit.models.mdp import MDP
-from patchjit.models.product import Product
-from patchjit.models.validation import frozen
-from patchjit.models.world import available_actions
 from patchjit.solvers.exact import solve
-from patchjit.solvers.results import Solution, signed
+from patchjit.solvers.results import Solution
 
 
 class Sums(NamedTuple):

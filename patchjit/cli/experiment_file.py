@@ -16,7 +16,7 @@ from patchjit.cli.sources import read_model
 from patchjit.errors import ModelError
 from patchjit.formats.files import ENCODING, reading
 from patchjit.patching.methods import Learner
-from patchjit.solvers.methods import Method
+from patchjit.solvers.textbook.methods import Method
 
 _SETTINGS: dict[str, Any] = {
     "problems": dict,

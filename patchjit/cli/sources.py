@@ -9,13 +9,13 @@ from typing import Annotated, Any
 
 import typer
 
+from patchjit.checks import check_number
 from patchjit.errors import ModelError
 from patchjit.formats.policies import read_policy
 from patchjit.formats.prism import read_prism
 from patchjit.formats.saved import load
 from patchjit.formats.transitions import read_csv
 from patchjit.models.mdp import MDP
-from patchjit.models.validation import check_number
 
 _MODEL_HELP = (
     "A transition list (.csv), a PRISM or Storm model (.tra, .drn), a saved model or result "

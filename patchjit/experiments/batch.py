@@ -13,6 +13,7 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from patchjit.checks import positive_number, whole_number
 from patchjit.experiments.cluster import Cluster
 from patchjit.experiments.measure import Budget, learns, measure
 from patchjit.experiments.rows import Rows, RunName, long_table
@@ -21,7 +22,6 @@ from patchjit.experiments.store import Store
 from patchjit.formats.files import FilePath
 from patchjit.kernel.threads import usable_cores
 from patchjit.progress import Progress, supervised
-from patchjit.solvers.options import positive_number, whole_number
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -25,7 +25,7 @@ from numba.core.dispatcher import Dispatcher
 
 from patchjit.approximations.allocation import Allocation
 from patchjit.kernel.cache import SOURCE_DIGEST
-from patchjit.models.simulator import Simulator
+from patchjit.models.implicit.simulator import Simulator
 
 _STANDARD = """abc array bisect builtins cmath collections contextlib copy copyreg dataclasses
     datetime decimal enum fractions functools heapq itertools logging math numbers operator re

@@ -14,7 +14,7 @@ from patchjit.experiments.measure import Shared
 from patchjit.models.mdp import MDP
 from patchjit.patching.methods import Learner
 from patchjit.patching.problem import Problem
-from patchjit.solvers.methods import Method
+from patchjit.solvers.textbook.methods import Method
 
 
 def named_problems(problems: Any) -> dict[Hashable, Any]:

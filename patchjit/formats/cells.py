@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from patchjit.checks import frozen
 from patchjit.errors import ModelError
 from patchjit.kernel import kernel
 from patchjit.kernel.threads import run_blocks
-from patchjit.models.frame import Coded, Place, code
-from patchjit.models.validation import frozen
+from patchjit.models.builders.frame import Coded, Place, code
 
 _QUOTE, _PLUS, _MINUS, _POINT, _ZERO, _NINE = np.frombuffer(b'"+-.09', np.uint8)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)

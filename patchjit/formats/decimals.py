@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from patchjit.checks import frozen
 from patchjit.kernel import helper, kernel
 from patchjit.kernel.threads import run_blocks
-from patchjit.models.validation import frozen
 
 _NEWLINE, _POINT, _ZERO, _NINE = b"\n.09"
 _POWERS = np.array([float(10**places) for places in range(23)])  # all exact

@@ -23,7 +23,7 @@ from patchjit.formats.cells import (
     read_numbers,
 )
 from patchjit.formats.files import ENCODING, Source
-from patchjit.models.frame import match_columns, require_columns
+from patchjit.models.builders.frame import match_columns, require_columns
 
 _SEPARATORS = ",;\t|"
 _HEAD_LINES = 200  # the header must be among these

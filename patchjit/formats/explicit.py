@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from patchjit.errors import ModelError
 from patchjit.formats.tokens import Indices, Tokens
+from patchjit.models.builders.grouping import group_rows
 from patchjit.models.export import spans
-from patchjit.models.grouping import group_rows
 
 _SPARE_NUMBERS = 100_000  # states or choices beyond those that the file's lines could mention
 _STATED_KIND = re.compile(rb"# Transitions \((\w+)\)")

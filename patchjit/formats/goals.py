@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from patchjit.checks import frozen, signed
 from patchjit.errors import ModelError
-from patchjit.models.build import build_mdp
+from patchjit.models.builders.build import build_mdp
 from patchjit.models.export import transitions_of
 from patchjit.models.mdp import MDP
-from patchjit.models.validation import frozen
 from patchjit.solvers.exact import solve
 from patchjit.solvers.reachability import end_components, search_back
-from patchjit.solvers.results import signed
 from patchjit.solvers.system import System, system_of
 
 

@@ -17,9 +17,9 @@ from patchjit.formats.explicit import Explicit
 from patchjit.formats.files import FilePath, reading
 from patchjit.formats.goals import insisting_on_the_goal
 from patchjit.formats.tokens import Indices, read_bytes
-from patchjit.models.build import build_mdp
+from patchjit.models.builders.build import build_mdp
+from patchjit.models.builders.naming import start_distribution
 from patchjit.models.mdp import MDP
-from patchjit.models.naming import start_distribution
 
 
 def read_prism(

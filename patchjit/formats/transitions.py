@@ -10,7 +10,7 @@ import numpy as np
 from patchjit.formats.cells import INTEGER, code_names, code_text
 from patchjit.formats.delimited import read_table
 from patchjit.formats.files import ENCODING, Source, reading
-from patchjit.models.frame import COLUMNS, OPTIONAL, as_flags, column_names, from_columns
+from patchjit.models.builders.frame import COLUMNS, OPTIONAL, as_flags, column_names, from_columns
 from patchjit.models.mdp import MDP
 
 

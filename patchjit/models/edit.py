@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from patchjit.checks import EPSILON, as_vector, frozen, index_type
 from patchjit.errors import ModelError
 from patchjit.models import graph
 from patchjit.models.export import transitions_of
 from patchjit.models.mdp import MDP
-from patchjit.models.validation import EPSILON, as_vector, check_rows, frozen, index_type
+from patchjit.models.validation import check_rows
 
 _PAIR_FIELDS = ("rewards", "row_start", "row_stop")
 _ROW_FORMS = "{next state: probability}, or a list of (probability, next state, reward, ended)"

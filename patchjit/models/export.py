@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from patchjit.checks import signed
 from patchjit.models.labels import Labels
 from patchjit.models.mdp import MDP
 
@@ -43,7 +44,7 @@ def to_arrays(mdp: MDP) -> tuple[Any, NDArray[np.float64]]:
     data = np.append(mdp.probabilities[entries], np.ones(len(absent)))
     places = np.append(rows[pairs], absent), np.append(successors, absent // n_actions)
     matrix = csr_array((data, places), (n_states * n_actions, n_states))
-    return matrix, in_callers_sign(mdp, rewards)
+    return matrix, signed(mdp, rewards)
 
 
 def to_frame(mdp: MDP) -> pd.DataFrame:
@@ -67,7 +68,7 @@ def to_frame(mdp: MDP) -> pd.DataFrame:
         "action": labelled(mdp.actions, np.insert(mdp.pair_action[pairs], places, 0)),
         "next_state": labelled(mdp.states, np.insert(mdp.successors[entries], places, idle)),
         "probability": np.insert(mdp.probabilities[entries], places, 1.0),
-        "reward": np.insert(in_callers_sign(mdp, paid), places, 0.0),
+        "reward": np.insert(signed(mdp, paid), places, 0.0),
         "ended": np.insert(ended, places, True),
     }
     return pd.DataFrame(columns, copy=False)
@@ -97,7 +98,3 @@ def labelled(names: Labels, numbers: NDArray[Any]) -> NDArray[Any]:
     if all(type(label) is int and abs(label) < 2**63 for label in labels[used]):
         return labels[numbers].astype(np.int64)
     return labels[numbers]
-
-
-def in_callers_sign(mdp: MDP, rewards: Any) -> Any:
-    return 0.0 - rewards if mdp.minimize else rewards

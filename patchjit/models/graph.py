@@ -8,9 +8,9 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
+from patchjit.checks import frozen, index_type
 from patchjit.kernel import kernel
 from patchjit.kernel.threads import run_blocks
-from patchjit.models.validation import frozen, index_type
 
 NEVER_ENDED = frozen(np.zeros(0, np.bool_))
 _UNGROUPED = frozen(np.zeros(0, np.int64))

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from patchjit.checks import frozen
 from patchjit.models import graph
 from patchjit.models.labels import Labels
-from patchjit.models.validation import frozen
 
 
 class _Borrowed:
@@ -68,11 +68,11 @@ class MDP:
     longest_row: int
     row_defect: float  # no row's computed sum is further than this from 1
 
-    from_arrays = _Borrowed("arrays", static=True)
-    from_pairs = _Borrowed("arrays", static=True)
-    from_function = _Borrowed("function", static=True)
-    from_gymnasium = _Borrowed("gym", static=True)
-    from_frame = _Borrowed("frame", static=True)
+    from_arrays = _Borrowed("builders.arrays", static=True)
+    from_pairs = _Borrowed("builders.arrays", static=True)
+    from_function = _Borrowed("builders.function", static=True)
+    from_gymnasium = _Borrowed("builders.gym", static=True)
+    from_frame = _Borrowed("builders.frame", static=True)
     edit = _Borrowed("edit")
     to_arrays = _Borrowed("export")
     to_frame = _Borrowed("export")

@@ -1,4 +1,4 @@
-"""Checks on the caller's numbers, made before any kernel trusts them."""
+"""Checks on a model's distributions, made before any kernel trusts them."""
 
 from __future__ import annotations
 
@@ -9,16 +9,13 @@ import numpy as np
 from numba import int64, uint64
 from numpy.typing import NDArray
 
+from patchjit.checks import EPSILON, SUM_TOLERANCE, as_vector
 from patchjit.errors import ModelError
 from patchjit.kernel import kernel
 from patchjit.kernel.instructions import prefetch
 from patchjit.kernel.threads import run_blocks
 from patchjit.models.labels import Labels
 
-SUM_TOLERANCE = 1e-6  # a distribution this close to summing to 1 is renormalised
-LARGEST_INT32 = 2**31 - 1
-EPSILON = 2.0**-52
-_LARGE_COPY = 500_000  # entries, from which threads copy faster
 _AHEAD = 384  # transitions between asking for one and reading it
 
 
@@ -26,55 +23,6 @@ class RowSummary(NamedTuple):
     n_transitions: int
     longest_row: int
     row_defect: float
-
-
-def frozen(array: NDArray[Any]) -> NDArray[Any]:
-    """A read-only view, which leaves the array's own flags alone."""
-    view = array.view()
-    view.setflags(write=False)
-    return view
-
-
-def index_type(largest: int) -> Any:
-    return np.int32 if largest <= LARGEST_INT32 else np.int64
-
-
-def as_vector(
-    name: str, values: Any, dtype: Any, length: int | None = None, copy: bool = False
-) -> NDArray[Any]:
-    """A contiguous 1-D array. Integers that do not fit ``dtype`` are clipped, never wrapped."""
-    array = np.asarray(values)
-    whole = np.dtype(dtype).kind == "i"
-    if array.size and array.dtype.kind not in ("iu" if whole else "biuf"):
-        raise ModelError(
-            f"{name} must hold {'integers' if whole else 'real numbers'}, not {array.dtype}"
-        )
-    if array.ndim != 1 or (length is not None and len(array) != length):
-        expected = "one dimension" if length is None else f"shape ({length},)"
-        raise ModelError(f"{name} must have {expected}, not shape {array.shape}")
-    if whole and array.size and array.dtype != dtype and not np.can_cast(array.dtype, dtype):
-        limits = np.iinfo(dtype)
-        if array.min() < limits.min or array.max() > limits.max:
-            array = np.where((array < 0) | (array > limits.max), limits.max, array)
-    if len(array) < _LARGE_COPY or (not copy and array.dtype == dtype):
-        return np.array(array, dtype, order="C", copy=True if copy else None)
-    result = np.empty(len(array), dtype)
-    run_blocks(_copy_block, len(array), len(array), None, array, result)
-    return result
-
-
-def _copy_block(first: int, stop: int, source: NDArray[Any], result: NDArray[Any]) -> None:
-    result[first:stop] = source[first:stop]
-
-
-def check_number(name: str, value: Any, low: float, high: float) -> float:
-    try:
-        number = float(value)
-    except (TypeError, ValueError):
-        number = np.nan
-    if not low <= number <= high or number == np.inf:
-        raise ModelError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}")
-    return number
 
 
 def check_start(start: Any, states: Labels) -> NDArray[np.float64]:

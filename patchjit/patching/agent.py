@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from patchjit.checks import whole_number
 from patchjit.errors import ModelError
 from patchjit.kernel.callbacks import CallbackFailed, callback_error
 from patchjit.kernel.pointers import Pinned
@@ -14,8 +15,7 @@ from patchjit.patching.learning import Learning, QLearning, SweepLearning
 from patchjit.patching.methods import FlatSweeping, Learner, Patching, PatchQLearning, Recommended
 from patchjit.patching.patch import Patch
 from patchjit.patching.problem import Problem
-from patchjit.patching.recommended import Planning
-from patchjit.solvers.options import whole_number
+from patchjit.patching.recommended.learner import Planning
 
 _LEARNINGS: dict[type, type[Learning]] = {
     Recommended: Planning,

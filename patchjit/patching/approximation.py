@@ -14,9 +14,9 @@ from patchjit.approximations.functions import QFunction, QTable
 from patchjit.approximations.placement import JointPlacement, Placement, Spaces
 from patchjit.approximations.sums import Sum, solve_closely
 from patchjit.errors import ModelError
+from patchjit.models.implicit.product import Product
+from patchjit.models.implicit.simulator import Simulator
 from patchjit.models.mdp import MDP
-from patchjit.models.product import Product
-from patchjit.models.simulator import Simulator
 from patchjit.patching.greedy import Greedy, unpatched
 from patchjit.solvers.results import Solution
 

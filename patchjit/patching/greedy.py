@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from patchjit.approximations.placement import JointPlacement, Placement
 from patchjit.approximations.rows import RowCache
+from patchjit.checks import frozen
 from patchjit.errors import ModelError
 from patchjit.kernel import kernel, reference
 from patchjit.kernel.callbacks import raising_callback_errors
-from patchjit.models.validation import frozen
 from patchjit.patching.q_patch import Patched, new_patch
 from patchjit.patching.view import decide
 

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from patchjit.approximations.allocation import NO_STATE
+from patchjit.checks import whole_number
 from patchjit.errors import ModelError
 from patchjit.kernel.callbacks import raising_callback_errors
 from patchjit.kernel.pacing import Pace
-from patchjit.models.simulator import naming_the_pair
+from patchjit.models.implicit.simulator import naming_the_pair
 from patchjit.patching import loop
 from patchjit.patching.agent import Agent
 from patchjit.patching.greedy import unpatched
@@ -24,7 +25,6 @@ from patchjit.patching.problem import Problem
 from patchjit.patching.run import CHECKPOINT, Run
 from patchjit.patching.scoring import Scorer
 from patchjit.progress import Progress
-from patchjit.solvers.options import whole_number
 
 _EXACT_SCORES, _ROLLOUT_SCORES = 20, 10
 _LIVE_STEPS_A_CALL = 1000

@@ -13,19 +13,19 @@ from patchjit.approximations.rows import RowCache, Rows, whole_table
 from patchjit.approximations.sums import Sums
 from patchjit.errors import ModelError
 from patchjit.kernel.callbacks import raising_callback_errors
-from patchjit.models.packed import Packed
-from patchjit.patching.backup_queue import new_queue
+from patchjit.models.implicit.packed import Packed
 from patchjit.patching.corrections import Corrections, corrections_with_room, new_corrections
 from patchjit.patching.greedy import Greedy
-from patchjit.patching.known_model import true_corrections
 from patchjit.patching.methods import FlatSweeping, Patching, PatchQLearning
+from patchjit.patching.paper.backup_queue import new_queue
+from patchjit.patching.paper.known_model import true_corrections
+from patchjit.patching.paper.predecessors import new_sources
+from patchjit.patching.paper.q_learning import QLearner
+from patchjit.patching.paper.sampling import Tester, new_sample_set
+from patchjit.patching.paper.sweeping import EVERY_PAIR, LISTED, PATCHED_MODEL, Rules, Sweeper
 from patchjit.patching.patch import Patch, patch_of
-from patchjit.patching.predecessors import new_sources
 from patchjit.patching.problem import Problem
-from patchjit.patching.q_learning import QLearner
 from patchjit.patching.q_patch import Patched, new_patch, patch_with_room
-from patchjit.patching.sampling import Tester, new_sample_set
-from patchjit.patching.sweeping import EVERY_PAIR, LISTED, PATCHED_MODEL, Rules, Sweeper
 from patchjit.structures.random import new_generator
 from patchjit.structures.table import live_entries
 

@@ -7,7 +7,7 @@ import numpy as np
 from patchjit.approximations.dynamics import Model, expected_reward, successor_of
 from patchjit.approximations.joint import Joint, advance, combinations, rows_of, state_of
 from patchjit.kernel import as_int, helper, implements, operation, replaced
-from patchjit.models.packed import Packed, row_of
+from patchjit.models.implicit.packed import Packed, row_of
 from patchjit.patching.corrections import Corrections
 from patchjit.patching.q_patch import Patched, look_up
 from patchjit.structures.table import MISSING

@@ -12,7 +12,7 @@ from patchjit.approximations.allocation import NO_STATE
 from patchjit.approximations.estimates import estimate, random_action
 from patchjit.errors import ModelError
 from patchjit.kernel import helper, kernel, operation, reference
-from patchjit.models.world import World, draw_start, draw_step
+from patchjit.models.implicit.world import World, draw_start, draw_step
 from patchjit.patching.q_patch import greedy_action
 from patchjit.patching.view import follow, locate, world_action
 from patchjit.structures.random import uniform

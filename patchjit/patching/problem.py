@@ -12,12 +12,12 @@ from typing import Any, Literal
 from patchjit.approximations.functions import QTable
 from patchjit.approximations.placement import Spaces
 from patchjit.approximations.sums import solve_closely
+from patchjit.checks import check_number
 from patchjit.errors import ModelError
+from patchjit.models.implicit.simulator import MAX_STATES, Simulator
+from patchjit.models.implicit.world import World, private, world_of
 from patchjit.models.labels import Labels
 from patchjit.models.mdp import MDP
-from patchjit.models.simulator import MAX_STATES, Simulator
-from patchjit.models.validation import check_number
-from patchjit.models.world import World, private, world_of
 from patchjit.patching.approximation import Approximation
 from patchjit.patching.live import is_environment, labels_of
 from patchjit.patching.methods import check_settings

@@ -11,20 +11,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from patchjit.approximations.joint import Joint
+from patchjit.checks import signed
 from patchjit.errors import ConvergenceError, ModelError
 from patchjit.kernel import as_int, kernel, reference
 from patchjit.kernel.callbacks import raising_callback_errors
 from patchjit.kernel.pacing import Pace
+from patchjit.models.implicit.simulator import naming_the_pair
+from patchjit.models.implicit.world import World, draw_start, draw_step
 from patchjit.models.mdp import MDP
-from patchjit.models.simulator import naming_the_pair
-from patchjit.models.world import World, draw_start, draw_step
 from patchjit.patching.greedy import Greedy
 from patchjit.patching.live import LiveWorld
 from patchjit.patching.problem import Problem
 from patchjit.patching.q_patch import Patched, entry_of, q_value
 from patchjit.patching.view import decide, locate
 from patchjit.solvers.evaluation import evaluate
-from patchjit.solvers.results import signed
 from patchjit.structures.table import find
 
 _COMPILED_ROLLOUTS, _LIVE_ROLLOUTS = 4000, 200

@@ -21,7 +21,7 @@ from patchjit.approximations.joint import (
 )
 from patchjit.errors import ModelError
 from patchjit.kernel import helper, implements, operation, replaced
-from patchjit.models.packed import Packed
+from patchjit.models.implicit.packed import Packed
 from patchjit.patching.q_patch import Patched, greedy_action, look_up
 
 _TIE = 1e-9  # plans this close in value, relatively, are equal

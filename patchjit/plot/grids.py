@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from patchjit.errors import ModelError
 from patchjit.models.mdp import MDP
-from patchjit.patching.repair_results import Repair
+from patchjit.patching.repair.results import Repair
 from patchjit.patching.run import Run
 from patchjit.plot import style
 from patchjit.solvers.evaluation import evaluate

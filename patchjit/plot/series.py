@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from patchjit.experiments.rows import rows_of
-from patchjit.patching.repair_results import Repair
+from patchjit.patching.repair.results import Repair
 from patchjit.patching.run import Run
 from patchjit.solvers.results import Solution
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from patchjit.checks import check_threads, positive_number, signed
 from patchjit.errors import ConvergenceError, ModelError
 from patchjit.models.mdp import MDP
 from patchjit.solvers.exact import DEFAULT_TOLERANCE
 from patchjit.solvers.gain import find_gain
-from patchjit.solvers.options import check_threads, positive_number
 from patchjit.solvers.policies import actions_of
 from patchjit.solvers.proofs import Tolerance
 from patchjit.solvers.reachability import search_back
-from patchjit.solvers.results import AverageSolution, signed
+from patchjit.solvers.results import AverageSolution
 from patchjit.solvers.search import Ledger, Search
 from patchjit.solvers.system import system_of
 

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from patchjit.checks import signed
 from patchjit.errors import ModelError
 from patchjit.models.mdp import MDP
 from patchjit.solvers.evaluation import evaluate
-from patchjit.solvers.results import Result, Solution, signed, start_mean
+from patchjit.solvers.results import Result, Solution, start_mean
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from patchjit.checks import check_threads, positive_number, signed, whole_number
 from patchjit.errors import ConvergenceError, ModelError
 from patchjit.models.mdp import MDP
-from patchjit.solvers.automatic import converge
-from patchjit.solvers.methods import Method
-from patchjit.solvers.options import check_threads, positive_number, whole_number
+from patchjit.solvers.automatic.strategy import converge
 from patchjit.solvers.policies import actions_of
 from patchjit.solvers.proofs import Proven, Tolerance, converge_and_prove
-from patchjit.solvers.results import Solution, signed
+from patchjit.solvers.results import Solution
 from patchjit.solvers.search import Ledger, Search
 from patchjit.solvers.starts import check_start, is_warm, starting_values
 from patchjit.solvers.system import system_of
+from patchjit.solvers.textbook.methods import Method
 from patchjit.solvers.total import REMEDY, Reduction
 
 DEFAULT_TOLERANCE = Tolerance(1e-6, 1e-6)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from patchjit.solvers.automatic import converge
+from patchjit.solvers.automatic.strategy import converge
 from patchjit.solvers.newton import damped
 from patchjit.solvers.search import Ledger, Search
 from patchjit.solvers.sweeps import Target

@@ -8,14 +8,13 @@ import numpy as np
 from numba import int64
 from numpy.typing import NDArray
 
+from patchjit.checks import as_vector, check_threads, signed, whole_number
 from patchjit.errors import ConvergenceError, ModelError
 from patchjit.kernel import kernel
 from patchjit.kernel.threads import run_blocks
 from patchjit.models.mdp import MDP
-from patchjit.models.validation import as_vector
-from patchjit.solvers.options import check_threads, whole_number
 from patchjit.solvers.policies import actions_of
-from patchjit.solvers.results import HorizonSolution, signed
+from patchjit.solvers.results import HorizonSolution
 from patchjit.solvers.search import CALL_WORK, OVERFLOW, SMALL_MODEL, Ledger, Search
 from patchjit.solvers.sweeps import follow_block
 from patchjit.solvers.system import Equations, system_of

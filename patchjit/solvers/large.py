@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numba import uint64
 
+from patchjit.checks import frozen
 from patchjit.kernel import kernel
 from patchjit.kernel.threads import run_blocks
-from patchjit.models.validation import frozen
 from patchjit.solvers.sweeps import Workspace, challenge_block, follow_block
 from patchjit.solvers.system import Equations, System, prefetch_row
 from patchjit.solvers.twins import find_twins

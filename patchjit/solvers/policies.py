@@ -9,12 +9,12 @@ import numpy as np
 from numba import int64, uint64
 from numpy.typing import NDArray
 
+from patchjit.checks import SUM_TOLERANCE, frozen, index_type
 from patchjit.errors import ModelError
 from patchjit.kernel import kernel
 from patchjit.kernel.threads import run_blocks
 from patchjit.models.graph import Rows
 from patchjit.models.mdp import MDP
-from patchjit.models.validation import SUM_TOLERANCE, frozen, index_type
 from patchjit.solvers.system import ROUNDOFF, Equations, System, backup_precision
 
 

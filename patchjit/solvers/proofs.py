@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from patchjit.kernel import kernel
 from patchjit.kernel.threads import run_blocks
-from patchjit.solvers.automatic import converge
+from patchjit.solvers.automatic.strategy import converge
 from patchjit.solvers.search import Search, Strategy
 from patchjit.solvers.sweeps import Target, largest_value, spread
 from patchjit.solvers.system import ROUNDOFF, Equations, System

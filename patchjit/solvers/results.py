@@ -10,17 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from patchjit.checks import frozen, signed
 from patchjit.models.mdp import MDP
-from patchjit.models.validation import frozen
 from patchjit.solvers.system import system_of
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-def signed(mdp: MDP, values: Any) -> Any:
-    """Between the caller's sign and the one that is maximised, in either direction."""
-    return 0.0 - values if mdp.minimize else values
 
 
 def start_mean(mdp: MDP, values: NDArray[np.float64]) -> float:

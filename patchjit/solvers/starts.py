@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from patchjit.checks import as_vector, signed
 from patchjit.errors import ModelError
 from patchjit.models.mdp import MDP
-from patchjit.models.validation import as_vector
-from patchjit.solvers.automatic import converge
+from patchjit.solvers.automatic.strategy import converge
 from patchjit.solvers.proofs import choose_proof
 from patchjit.solvers.reachability import choose_progress, steps_to_end
-from patchjit.solvers.results import signed
 from patchjit.solvers.search import Ledger, Search
 from patchjit.solvers.sweeps import Target
 from patchjit.solvers.system import System

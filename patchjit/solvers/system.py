@@ -10,12 +10,12 @@ import numpy as np
 from numba import int64, uint64
 from numpy.typing import NDArray
 
+from patchjit.checks import frozen
 from patchjit.kernel import helper, kernel
 from patchjit.kernel.instructions import prefetch
 from patchjit.kernel.threads import run_blocks
 from patchjit.models import graph
 from patchjit.models.mdp import MDP
-from patchjit.models.validation import frozen
 
 ROUNDOFF = 2.0**-53  # the relative error of one floating-point operation
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from patchjit.checks import frozen, index_type
 from patchjit.errors import ModelError
-from patchjit.models.validation import frozen, index_type
-from patchjit.solvers.automatic import converge
+from patchjit.solvers.automatic.strategy import converge
 from patchjit.solvers.gain import find_gain
 from patchjit.solvers.reachability import (
     Mask,

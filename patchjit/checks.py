@@ -1,0 +1,89 @@
+"""Checks on the caller's arguments, the forms that kernels need them in, and the sign of costs."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchjit.errors import ModelError
+from patchjit.kernel.threads import run_blocks
+
+SUM_TOLERANCE = 1e-6  # a distribution this close to summing to 1 is renormalised
+LARGEST_INT32 = 2**31 - 1
+EPSILON = 2.0**-52
+_LARGE_COPY = 500_000  # entries, from which threads copy faster
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    real = isinstance(value, numbers.Real)
+    if not real or not least <= value < math.inf or value % 1 != 0:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def positive_number(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be a positive number, not {value!r}")
+    return float(value)
+
+
+def check_threads(threads: Any) -> int | None:
+    return None if threads is None else whole_number("threads", threads, 1)
+
+
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """A read-only view, which leaves the array's own flags alone."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
+def index_type(largest: int) -> Any:
+    return np.int32 if largest <= LARGEST_INT32 else np.int64
+
+
+def as_vector(
+    name: str, values: Any, dtype: Any, length: int | None = None, copy: bool = False
+) -> NDArray[Any]:
+    """A contiguous 1-D array. Integers that do not fit ``dtype`` are clipped, never wrapped."""
+    array = np.asarray(values)
+    whole = np.dtype(dtype).kind == "i"
+    if array.size and array.dtype.kind not in ("iu" if whole else "biuf"):
+        raise ModelError(
+            f"{name} must hold {'integers' if whole else 'real numbers'}, not {array.dtype}"
+        )
+    if array.ndim != 1 or (length is not None and len(array) != length):
+        expected = "one dimension" if length is None else f"shape ({length},)"
+        raise ModelError(f"{name} must have {expected}, not shape {array.shape}")
+    if whole and array.size and array.dtype != dtype and not np.can_cast(array.dtype, dtype):
+        limits = np.iinfo(dtype)
+        if array.min() < limits.min or array.max() > limits.max:
+            array = np.where((array < 0) | (array > limits.max), limits.max, array)
+    if len(array) < _LARGE_COPY or (not copy and array.dtype == dtype):
+        return np.array(array, dtype, order="C", copy=True if copy else None)
+    result = np.empty(len(array), dtype)
+    run_blocks(_copy_block, len(array), len(array), None, array, result)
+    return result
+
+
+def _copy_block(first: int, stop: int, source: NDArray[Any], result: NDArray[Any]) -> None:
+    result[first:stop] = source[first:stop]
+
+
+def check_number(name: str, value: Any, low: float, high: float) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = np.nan
+    if not low <= number <= high or number == np.inf:
+        raise ModelError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}")
+    return number
+
+
+def signed(model: Any, values: Any) -> Any:
+    """Between the caller's sign and the one that is maximised, in either direction."""
+    return 0.0 - values if model.minimize else values

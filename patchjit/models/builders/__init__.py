@@ -1,0 +1,1 @@
+"""The ways to make a flat model: from arrays, functions, tables and Gymnasium."""

@@ -1,0 +1,226 @@
+"""Models from the arrays that other toolboxes use."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from patchjit.errors import ModelError
+from patchjit.models.builders.build import build_mdp
+from patchjit.models.builders.layouts import (
+    Compressed,
+    Grid,
+    as_csr,
+    as_numbers,
+    at_transitions,
+    is_sparse,
+    read_grid,
+)
+from patchjit.models.builders.naming import start_distribution, terminal_mask
+from patchjit.models.mdp import MDP
+
+
+def from_arrays(
+    P: Any,
+    R: Any,
+    discount: float,
+    *,
+    layout: str | None = None,
+    start: Any = None,
+    available: ArrayLike | None = None,
+    minimize: bool = False,
+    terminal: Any = None,
+    ended: Any = None,
+    reward_noise: float = 0.0,
+    state_labels: Sequence[Hashable] | None = None,
+    action_labels: Sequence[Hashable] | None = None,
+    copy: bool = True,
+) -> MDP:
+    """Build a model from transition probabilities ``P`` and rewards ``R``.
+
+    ``P`` is a matrix (S*A, S) with row ``s*A + a``, a list of A matrices (S, S), or a 3-D array;
+    any may be sparse, and stays so. ``layout`` names the axes: "sas" (S, A, S), "ass" (A, S, S)
+    or "ssa" (S, S, A). It is needed only where the shape does not decide it.
+
+    ``R`` holds a reward for each state (S,), pair (S, A) or transition (shaped as ``P``). A
+    reward of ``-inf`` (``+inf`` with ``minimize``), or False in ``available`` (S, A), takes the
+    action away. ``terminal`` lists or masks the states where an episode ends, and ``ended`` marks
+    the pairs or transitions that end one. ``start`` is a state, a ``{state: probability}`` or a
+    distribution (S,). The inputs never change; ``copy=False`` borrows a float64 CSR ``P``, which
+    the caller must then leave alone.
+
+    >>> P = [[[0.5, 0.5], [0.0, 1.0]], [[0.0, 1.0], [0.0, 1.0]]]
+    >>> pj.MDP.from_arrays(P, [[5, 10], [-1, -np.inf]], discount=0.95, layout="sas").n_pairs
+    3
+    """
+    grid = read_grid(P, layout, "P")
+    rows, n_states, n_actions = grid.rows, grid.n_states, grid.n_actions
+    rewards, transition_rewards = _spread(R, grid, "R")
+    flags = None if ended is None else _ended_flags(ended, grid)
+    unavailable = np.inf if minimize else -np.inf
+    if rewards is None:
+        rewards = np.where(_marked_rows(unavailable, R, transition_rewards, grid), unavailable, 0.0)
+    if available is not None:
+        rewards = np.where(_availability(available, grid), rewards, unavailable)
+    return build_mdp(
+        indptr=rows.indptr,
+        successors=rows.indices,
+        probabilities=rows.data,
+        transition_rewards=transition_rewards,
+        ended=flags,
+        n_states=n_states,
+        n_actions=n_actions,
+        rewards=rewards,
+        discount=discount,
+        terminal=terminal_mask(terminal, n_states, state_labels),
+        start=start_distribution(start, n_states, state_labels),
+        minimize=minimize,
+        reward_noise=reward_noise,
+        state_labels=state_labels,
+        action_labels=action_labels,
+        copy=copy,
+    )
+
+
+def from_pairs(
+    states: ArrayLike,
+    actions: ArrayLike,
+    P: Any,
+    R: Any,
+    discount: float,
+    *,
+    start: Any = None,
+    minimize: bool = False,
+    terminal: Any = None,
+    ended: Any = None,
+    reward_noise: float = 0.0,
+    state_labels: Sequence[Hashable] | None = None,
+    action_labels: Sequence[Hashable] | None = None,
+    copy: bool = True,
+) -> MDP:
+    """Build a model from one row of ``P`` (L, S) for each available pair, in any order.
+
+    ``states`` and ``actions`` (L,) number the rows. ``R`` and ``ended`` hold a value for each row
+    (L,) or transition (L, S). A repeated pair is refused. The rest is as in ``from_arrays``.
+
+    >>> P = [[0.5, 0.5], [0.0, 1.0], [0.0, 1.0]]
+    >>> pj.MDP.from_pairs([0, 0, 1], [0, 1, 0], P, [5, 10, -1], discount=0.95).n_pairs
+    3
+    """
+    rows = as_csr(P, "P")
+    n_rows, n_states = rows.shape
+    rewards, transition_rewards = _by_row_or_transition(R, rows, "R")
+    flags = None
+    if ended is not None:
+        flags = _flags(*_by_row_or_transition(ended, rows, "ended"), rows.indptr)
+    return build_mdp(
+        n_states=n_states,
+        indptr=rows.indptr,
+        successors=rows.indices,
+        probabilities=rows.data,
+        pair_state=_whole_numbers(states, n_rows, "states"),
+        pair_action=_whole_numbers(actions, n_rows, "actions"),
+        rewards=rewards,
+        transition_rewards=transition_rewards,
+        ended=flags,
+        discount=discount,
+        terminal=terminal_mask(terminal, n_states, state_labels),
+        start=start_distribution(start, n_states, state_labels),
+        minimize=minimize,
+        reward_noise=reward_noise,
+        state_labels=state_labels,
+        action_labels=action_labels,
+        copy=copy,
+    )
+
+
+def _spread(given: Any, grid: Grid, name: str) -> tuple[Any, Any]:
+    """One value for each row, or else one for each transition. The other is None."""
+    n_states, n_actions = grid.n_states, grid.n_actions
+    values = as_numbers(given, name)
+    if not isinstance(values, list):
+        if values.shape in ((n_states, n_actions), (n_states * n_actions,)):
+            return _dense(values).ravel(), None
+        if values.shape == (n_actions, n_states):
+            return _dense(values).T.ravel(), None
+        if values.shape in ((n_states,), (n_states, 1), (1, n_states)):
+            return np.repeat(_dense(values).ravel(), n_actions), None
+        if values.shape == ():
+            return np.full(n_states * n_actions, values), None
+        if values.ndim != 3 and values.shape != grid.rows.shape:
+            raise ModelError(
+                f"{name} has shape {values.shape}, but P has {n_states} states and {n_actions} "
+                f"actions: give ({n_states},), ({n_states}, {n_actions}) or the shape of P"
+            )
+    return None, at_transitions(values, grid, name)
+
+
+def _by_row_or_transition(given: Any, rows: Any, name: str) -> tuple[Any, Any]:
+    values = as_numbers(given, name)
+    shape = getattr(values, "shape", None)
+    if shape in ((rows.shape[0],), (rows.shape[0], 1)):
+        return _dense(values).ravel(), None
+    if shape != rows.shape:
+        raise ModelError(
+            f"{name} has shape {shape}: give one value for each row of P, "
+            f"({rows.shape[0]},), or for each transition, {rows.shape}"
+        )
+    return None, at_transitions(values, Grid(rows, rows.shape[0], 1, None), name)
+
+
+def _dense(values: Any) -> NDArray[np.float64]:
+    return np.asarray(values.toarray() if is_sparse(values) else values, np.float64)
+
+
+def _ended_flags(ended: Any, grid: Grid) -> NDArray[np.bool_]:
+    values = as_numbers(ended, "ended")
+    if getattr(values, "shape", None) == (grid.n_states,) and grid.n_actions > 1:
+        raise ModelError("ended marks pairs or transitions; to mark states, use terminal=")
+    return _flags(*_spread(values, grid, "ended"), grid.rows.indptr)
+
+
+def _flags(by_row: Any, by_transition: Any, indptr: NDArray[Any]) -> NDArray[np.bool_]:
+    values = by_transition if by_row is None else np.repeat(by_row, np.diff(indptr))
+    odd = values[(values != 0) & (values != 1)]
+    if len(odd):
+        raise ModelError(f"ended must be true or false, not {odd[0]}")
+    return values != 0
+
+
+def _availability(available: ArrayLike, grid: Grid) -> NDArray[np.bool_]:
+    mask = as_numbers(available, "available")
+    shape = (grid.n_states, grid.n_actions)
+    if not isinstance(mask, np.ndarray) or mask.shape != shape or not np.isin(mask, (0, 1)).all():
+        raise ModelError(f"available must be an array of true and false, of shape {shape}")
+    return mask.ravel() != 0
+
+
+def _marked_rows(mark: float, R: Any, paid: NDArray[Any], grid: Grid) -> NDArray[np.bool_]:
+    """The rows whose transition rewards hold the mark. An empty row is judged by its first cell."""
+    rows = grid.rows
+    marked = np.diff(rows.indptr) == 0
+    if marked.any():
+        parts = np.ones(len(marked)), np.zeros(len(marked), np.int64), np.arange(len(marked) + 1)
+        firsts = grid._replace(rows=Compressed(*parts, rows.shape))
+        marked &= at_transitions(as_numbers(R, "R"), firsts, "R") == mark
+    marked[np.searchsorted(rows.indptr, np.flatnonzero(paid == mark), side="right") - 1] = True
+    return marked
+
+
+def _whole_numbers(given: ArrayLike, length: int, name: str) -> NDArray[np.integer]:
+    try:
+        values = as_numbers(given, name)
+    except ModelError as error:
+        raise ModelError(f"{error}; give names in {name[:-1]}_labels, or use from_frame") from None
+    if not isinstance(values, np.ndarray) or values.shape not in ((length,), (length, 1)):
+        raise ModelError(f"{name} must hold one number for each of the {length} rows of P")
+    values = values.ravel()
+    if values.dtype.kind in "iu":
+        return values
+    odd = np.flatnonzero((values != np.floor(values)) | (np.abs(values) > 2**53))
+    if len(odd):
+        raise ModelError(f"{name}[{odd[0]}] is {values[odd[0]]}, which is not a whole number")
+    return values.astype(np.int64)

@@ -1,0 +1,266 @@
+"""The one validating constructor, in which every builder ends."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import int64, uint64
+from numpy.typing import NDArray
+
+from patchjit.checks import EPSILON, LARGEST_INT32, as_vector, check_number, frozen, index_type
+from patchjit.errors import ModelError
+from patchjit.kernel import kernel
+from patchjit.kernel.threads import run_blocks
+from patchjit.models.labels import Labels
+from patchjit.models.mdp import MDP
+from patchjit.models.validation import check_rows, check_start, normalise_rows
+
+
+class _Pairs(NamedTuple):
+    """Rows sorted by state and then by action."""
+
+    first: NDArray[np.int64]  # (S + 1,)
+    actions: NDArray[np.int32]  # empty if every state has every action
+    rewards: NDArray[np.float64]
+    start: NDArray[np.integer]
+    stop: NDArray[np.integer]
+
+    def describe(self, pair: int, states: Labels, actions: Labels) -> str:
+        state = int(np.searchsorted(self.first, pair, side="right")) - 1
+        action = self.actions[pair] if len(self.actions) else pair - self.first[state]
+        return f"{states.describe(state)}, {actions.describe(action)}"
+
+
+_EVERY_ACTION = frozen(np.zeros(0, np.int32))
+
+
+def build_mdp(
+    *,
+    n_states: int,
+    indptr: Any,
+    successors: Any,
+    probabilities: Any,
+    discount: float,
+    rewards: Any = None,
+    transition_rewards: Any = None,
+    pair_state: Any = None,
+    pair_action: Any = None,
+    n_actions: int | None = None,
+    ended: Any = None,
+    terminal: Any = None,
+    start: Any = None,
+    minimize: bool = False,
+    reward_noise: float = 0.0,
+    state_labels: Sequence[Hashable] | None = None,
+    action_labels: Sequence[Hashable] | None = None,
+    copy: bool = True,
+) -> MDP:
+    """Validate CSR rows and make an ``MDP`` of them. The caller's arrays never change.
+
+    Row ``s * n_actions + a`` is the pair ``(s, a)``, unless ``pair_state`` and ``pair_action``
+    name each row. ``rewards`` are per row and ``transition_rewards`` per transition, in the
+    caller's sign; given both, they add. A row whose reward is ``-inf`` (``+inf`` when minimising)
+    is unavailable, as are the rows of the states in the ``terminal`` mask; neither is checked.
+    With ``copy=False`` the model may borrow the arrays.
+    """
+    if not 1 <= n_states < LARGEST_INT32:
+        raise ModelError(f"a model needs from 1 to {LARGEST_INT32 - 1:,} states, not {n_states:,}")
+    if rewards is None and transition_rewards is None:
+        raise ModelError("a model needs rewards or transition_rewards")
+    discount = check_number("discount", discount, 0, 1)
+    states = Labels("state", int(n_states), state_labels)
+    targets = frozen(as_vector("successors", successors, np.int32, None, copy).view(np.uint32))
+    weights = frozen(as_vector("probabilities", probabilities, np.float64, len(targets), copy))
+    offsets = frozen(as_vector("indptr", indptr, index_type(len(targets)), None, copy))
+    if ended is not None:
+        ended = as_vector("ended", ended, np.bool_, len(targets), copy)
+    if terminal is None:
+        terminal = np.zeros(n_states, np.bool_)
+    terminal = frozen(as_vector("terminal", terminal, np.bool_, n_states))
+    if rewards is None:
+        rewards = np.zeros(len(offsets[1:]))
+    rewards = frozen(as_vector("rewards", rewards, np.float64, len(offsets[1:]), copy))
+
+    if n_actions is None and action_labels is not None:
+        n_actions = len(action_labels)
+    if pair_state is None and pair_action is None:
+        actions = Labels("action", int(n_actions or len(rewards) // n_states), action_labels)
+        pairs = _every_pair(offsets, rewards, states, actions)
+    else:
+        numbers = as_vector("pair_action", pair_action, np.int32, len(rewards), copy)
+        actions = Labels("action", int(n_actions or numbers.max(initial=0) + 1), action_labels)
+        pairs = _listed_pairs(offsets, rewards, pair_state, numbers, states, actions)
+    sign = -1.0 if minimize else 1.0
+    pairs = _available(pairs, terminal, sign, states, actions)
+
+    def describe(pair: int) -> str:
+        return pairs.describe(pair, states, actions)
+
+    rows = (pairs.start, pairs.stop, targets)
+    summary = check_rows((*rows, weights), n_states, successors, describe)
+    if summary.row_defect > (summary.longest_row + 2) * EPSILON:
+        weights = weights.copy()
+        run_blocks(normalise_rows, len(pairs.start), len(weights), None, *rows[:2], weights)
+        summary = check_rows((*rows, frozen(weights)), n_states, successors, describe)
+
+    mdp = MDP(
+        discount=discount,
+        start=check_start(start, states),
+        minimize=bool(minimize),
+        reward_noise=check_number("reward_noise", reward_noise, 0, np.inf),
+        states=states,
+        actions=actions,
+        first_pair=pairs.first,
+        listed_actions=None if pairs.actions is _EVERY_ACTION else pairs.actions,
+        rewards=pairs.rewards,
+        row_start=pairs.start,
+        row_stop=pairs.stop,
+        successors=targets,
+        probabilities=weights,
+        ended=ended if ended is not None and ended.any() else None,
+        transition_rewards=None,
+        **summary._asdict(),
+    )
+    if transition_rewards is not None:
+        paid = sign * as_vector("transition_rewards", transition_rewards, np.float64, len(targets))
+        mdp = _with_transition_rewards(mdp, paid, describe)
+    if mdp.listed_actions is not None:
+        _check_actionless(mdp, terminal, start is not None)
+    return mdp
+
+
+def _every_pair(offsets: Any, rewards: Any, states: Labels, actions: Labels) -> _Pairs:
+    if not len(rewards) or len(rewards) != states.count * actions.count:
+        sizes = f"{states.count} states with {max(actions.count, 1)} actions"
+        raise ModelError(f"{len(rewards)} rows of transitions do not fit {sizes}")
+    first = frozen(np.arange(0, len(rewards) + 1, actions.count, dtype=np.int64))
+    return _Pairs(first, _EVERY_ACTION, rewards, offsets[:-1], offsets[1:])
+
+
+def _listed_pairs(
+    offsets: Any, rewards: Any, pair_state: Any, numbers: Any, states: Labels, actions: Labels
+) -> _Pairs:
+    owners = as_vector("pair_state", pair_state, np.int64, len(rewards))
+    for given, labels in ((owners, states), (numbers, actions)):
+        for row in np.flatnonzero((given < 0) | (given >= min(labels.count, LARGEST_INT32)))[:1]:
+            raise ModelError(f"row {row}: {labels.kind} {given[row]} is out of range")
+    first = np.zeros(states.count + 1, np.int64)
+    np.cumsum(np.bincount(owners, minlength=states.count), out=first[1:])
+    columns = [numbers, rewards, offsets[:-1], offsets[1:]]
+    keys = owners * actions.count + numbers
+    if (keys[1:] <= keys[:-1]).any():
+        order = np.argsort(keys, kind="stable")
+        for row in order[1:][np.diff(keys[order]) == 0][:1]:
+            pair = f"{states.describe(owners[row])}, {actions.describe(numbers[row])}"
+            raise ModelError(f"{pair} is given twice: each pair must have one row")
+        columns = [column[order] for column in columns]
+    return _Pairs(frozen(first), *map(frozen, columns))
+
+
+def _available(
+    pairs: _Pairs, terminal: Any, sign: float, states: Labels, actions: Labels
+) -> _Pairs:
+    """Drop the unavailable rows, and give the rewards the sign to maximise."""
+    first = np.zeros(states.count + 1, np.int64)
+    size = (states.count, len(pairs.rewards), None)
+    faults = run_blocks(_count_available, *size, pairs.first, pairs.rewards, terminal, sign, first)
+    for row in [fault for fault in faults if fault >= 0][:1]:
+        kind = "reward" if sign > 0 else "cost"
+        raise ModelError(
+            f"{pairs.describe(row, states, actions)}: the {kind} is {pairs.rewards[row]}; "
+            f"it must be finite, or {-sign * np.inf} for an unavailable action"
+        )
+    count = first.cumsum(out=first)[-1]
+    if count == len(pairs.rewards):
+        return pairs if sign > 0 else pairs._replace(rewards=frozen(0.0 - pairs.rewards))
+    kept = _Pairs(first, *(np.empty(count, column.dtype) for column in pairs[1:]))
+    run_blocks(_keep_available, *size, tuple(pairs), sign, tuple(kept))
+    return _Pairs._make(frozen(np.asarray(column)) for column in kept)
+
+
+@kernel
+def _count_available(
+    first: int, stop: int, first_row: Any, rewards: Any, terminal: Any, sign: float, counts: Any
+) -> int:
+    """Put each state's count in ``counts[state + 1]``. Returns a row with a bad reward, or -1."""
+    for state in range(uint64(first), uint64(stop)):
+        if terminal[state]:
+            continue
+        after = state + uint64(1)
+        count = 0
+        for row in range(uint64(first_row[state]), uint64(first_row[after])):
+            reward = sign * rewards[row]
+            if not reward < np.inf:
+                return int64(row)
+            count += reward > -np.inf
+        counts[after] = count
+    return -1
+
+
+@kernel
+def _keep_available(first: int, stop: int, given: Any, sign: float, kept: Any) -> None:
+    first_row, row_actions, row_rewards, row_start, row_stop = given
+    first_pair, actions, rewards, starts, stops = kept
+    for state in range(first, stop):
+        pair, end = uint64(first_pair[state]), uint64(first_pair[state + 1])
+        row = base = uint64(first_row[state])
+        while pair < end:
+            reward = sign * row_rewards[row]
+            if reward > -np.inf:
+                actions[pair] = row_actions[row] if len(row_actions) else np.int32(row - base)
+                rewards[pair], starts[pair], stops[pair] = reward, row_start[row], row_stop[row]
+                pair += uint64(1)
+            row += uint64(1)
+
+
+def _with_transition_rewards(mdp: MDP, paid: Any, describe: Any) -> MDP:
+    expected = mdp.rewards.copy()
+    arguments = (mdp.row_start, mdp.row_stop, mdp.probabilities, paid, expected)
+    run_blocks(_add_rewards, mdp.n_pairs, mdp.n_transitions, None, *arguments)
+    for pair in np.flatnonzero(~np.isfinite(expected))[:1]:
+        row = paid[mdp.row_start[pair] : mdp.row_stop[pair]]
+        kind, value = "reward", row[np.argmax(~np.isfinite(row))]
+        if mdp.minimize:
+            kind, value = "cost", -value
+        raise ModelError(f"{describe(pair)}: the {kind} of a transition is {value}")
+    return replace(mdp, rewards=expected, transition_rewards=paid)
+
+
+@kernel
+def _add_rewards(
+    first: int, stop: int, starts: Any, stops: Any, weights: Any, paid: Any, rewards: Any
+) -> None:
+    """Add each pair's own reward to its transitions, and replace it with their mean."""
+    for pair in range(first, stop):
+        mean = 0.0
+        for entry in range(uint64(starts[pair]), uint64(stops[pair])):
+            if weights[entry] > 0:
+                mean += weights[entry] * paid[entry]
+                paid[entry] += rewards[pair]
+            else:
+                paid[entry] = 0.0
+        rewards[pair] += mean
+
+
+def _check_actionless(mdp: MDP, terminal: Any, start_given: bool) -> None:
+    """A state may lack actions only if it is terminal, or if nobody ever has to act there."""
+    idle = (mdp.first_pair[1:] == mdp.first_pair[:-1]) & ~terminal
+    if not idle.any():
+        return
+    needed = np.diff(mdp.inverse.first) > 0
+    if start_given:
+        needed |= mdp.start > 0
+    else:
+        entered = np.zeros(mdp.n_states, np.bool_)
+        if mdp.ended is not None:
+            last = mdp.successors[mdp.ended]
+            entered[last[last < mdp.n_states]] = True
+        needed |= ~entered
+    for state in np.flatnonzero(idle & needed)[:1]:
+        raise ModelError(
+            f"{mdp.states.describe(state)} has no available action; "
+            "give it one, or mark it as terminal"
+        )

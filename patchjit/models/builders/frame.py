@@ -1,0 +1,253 @@
+"""Models from a list of transitions, one to a row."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchjit.errors import ModelError
+from patchjit.models.builders.build import build_mdp
+from patchjit.models.builders.grouping import group_rows
+from patchjit.models.builders.naming import (
+    number_actions,
+    number_states,
+    start_distribution,
+    terminal_mask,
+)
+from patchjit.models.mdp import MDP
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Each column and its other names. Case, spaces and punctuation do not count.
+COLUMNS = {
+    "state": ("idstatefrom",),
+    "action": ("idaction",),
+    "next_state": ("idstateto",),
+    "probability": ("prob",),
+    "reward": (),
+    "ended": ("terminated", "done"),
+}
+OPTIONAL = ("ended",)
+_TRUE = {"true", "t", "yes", "y", "1", "1.0"}
+_FALSE = {"false", "f", "no", "n", "0", "0.0", ""}
+
+Place = Callable[[int], str]  # names a row in a message
+
+
+class Coded(NamedTuple):
+    """A column as its distinct values, and each row's index among them."""
+
+    codes: NDArray[np.int64]
+    found: Any
+
+
+def from_frame(
+    frame: pd.DataFrame,
+    discount: float,
+    *,
+    columns: Mapping[str, Hashable] | None = None,
+    start: Any = None,
+    terminal: Any = None,
+    minimize: bool = False,
+    reward_noise: float = 0.0,
+) -> MDP:
+    """Build a model from the columns ``state, action, next_state, probability, reward``.
+
+    An optional ``ended`` column marks the transitions that end an episode. ``columns`` maps these
+    names to your own. Rows come in any order; the probabilities of a repeated successor add, and
+    its rewards are weighted. States and actions are any hashable values, and ``start`` and
+    ``terminal`` name states by them.
+
+    >>> import pandas as pd
+    >>> rows = [("new", "use", "worn", 1.0, 5.0), ("worn", "fix", "new", 1.0, -2.0)]
+    >>> frame = pd.DataFrame(rows, columns=["state", "action", "to", "probability", "reward"])
+    >>> pj.MDP.from_frame(frame, discount=0.9, columns={"next_state": "to"}).state_labels
+    ('new', 'worn')
+    """
+    import pandas as pd
+
+    frame = pd.DataFrame(frame)
+    wanted = column_names(COLUMNS, columns)
+    if any(match_columns(list(frame.index.names), wanted).values()):
+        frame = frame.reset_index(allow_duplicates=True)
+    positions = require_columns(list(frame.columns), wanted, OPTIONAL)
+    given = {name: frame.iloc[:, position] for name, position in positions.items()}
+
+    def place(row: int) -> str:
+        return f"row {frame.index[row]}"
+
+    for name, column in given.items():
+        for row in np.flatnonzero(column.isna())[:1]:
+            raise ModelError(f"{place(row)} has no {name}")
+    names = {name: _as_labels(given[name]) for name in ("state", "action", "next_state")}
+    if names["state"].dtype != names["next_state"].dtype:
+        names["state"] = names["state"].astype(object)
+    return from_columns(
+        code(np.concatenate([names["state"], names["next_state"]])),
+        code(names["action"]),
+        _as_floats(given["probability"], "probability", place).copy(),  # the model keeps it
+        _as_floats(given["reward"], "reward", place),
+        as_flags(code(given["ended"].to_numpy()), place) if "ended" in given else None,
+        place,
+        discount=discount,
+        start=start,
+        terminal=terminal,
+        minimize=minimize,
+        reward_noise=reward_noise,
+    )
+
+
+def from_columns(
+    states: Coded,
+    actions: Coded,
+    probabilities: NDArray[np.float64],
+    rewards: NDArray[np.float64],
+    ended: NDArray[np.bool_] | None,
+    place: Place,
+    *,
+    start: Any,
+    terminal: Any,
+    minimize: bool,
+    **options: Any,
+) -> MDP:
+    """``states`` codes the state column and then the next-state column."""
+    count = len(probabilities)
+    if count == 0:
+        raise ModelError("there are no transitions below the header")
+    for row in np.flatnonzero(~(probabilities >= 0))[:1]:
+        raise ModelError(f"{place(row)}: the probability is {probabilities[row]}")
+    state_numbers, state_labels = number_states(states.found)
+    action_numbers, action_labels = number_actions(actions.found)
+    numbers = _renumber(states.codes, state_numbers)
+    rows = group_rows(numbers[:count], _renumber(actions.codes, action_numbers))
+    rewards = rows.sort(rewards)
+    unavailable = np.inf if minimize else -np.inf
+    row_rewards = np.zeros(len(rows.states))
+    marked = np.flatnonzero(rewards == unavailable)
+    row_rewards[np.searchsorted(rows.indptr, marked, side="right") - 1] = unavailable
+    n_states = len(state_numbers)
+    return build_mdp(
+        n_states=n_states,
+        indptr=rows.indptr,
+        pair_state=rows.states,
+        pair_action=rows.actions,
+        successors=rows.sort(numbers[count:].astype(np.int32)),
+        probabilities=rows.sort(probabilities),
+        rewards=row_rewards,
+        transition_rewards=rewards,
+        ended=None if ended is None else rows.sort(ended),
+        start=start_distribution(start, n_states, state_labels),
+        terminal=terminal_mask(terminal, n_states, state_labels),
+        minimize=minimize,
+        state_labels=state_labels,
+        action_labels=action_labels,
+        copy=False,
+        **options,
+    )
+
+
+def _renumber(codes: NDArray[np.int64], numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+    return codes if np.array_equal(numbers, np.arange(len(numbers))) else numbers[codes]
+
+
+def code(values: NDArray[Any]) -> Coded:
+    import pandas as pd
+
+    largest = values.view(np.uint64).max(initial=0) if values.dtype == np.int64 else np.inf
+    if largest < len(values):  # so none is negative
+        present = np.zeros(int(largest) + 1, np.bool_)
+        present[values] = True
+        codes = values if present.all() else (np.cumsum(present) - 1)[values]
+        return Coded(codes, np.flatnonzero(present))
+    try:
+        codes, found = pd.factorize(values)
+    except TypeError as error:
+        raise ModelError(f"states and actions must be hashable: {error}") from None
+    return Coded(codes, found if found.dtype == np.int64 else found.tolist())
+
+
+def as_flags(column: Coded, place: Place) -> NDArray[np.bool_]:
+    words = [str(value).strip().lower() for value in column.found]
+    for index, word in enumerate(words):
+        if word not in _TRUE and word not in _FALSE:
+            row = int(np.argmax(column.codes == index))
+            raise ModelError(f"{place(row)}: ended is {column.found[index]!r}, not true or false")
+    return np.array([word in _TRUE for word in words], np.bool_)[column.codes]
+
+
+def _as_labels(column: pd.Series) -> NDArray[Any]:
+    values = column.to_numpy()
+    if values.dtype.kind in "iuf" and ((values > -(2**53)) & (values < 2**53)).all():
+        whole = values.astype(np.int64, copy=False)
+        if (whole == values).all():
+            return whole
+    return column.to_numpy(object)
+
+
+def _as_floats(column: pd.Series, name: str, place: Place) -> NDArray[np.float64]:
+    if column.dtype.kind in "biuf":
+        return column.to_numpy(np.float64)
+    values = np.empty(len(column))
+    for row, value in enumerate(column):
+        try:
+            values[row] = float(value)
+        except (TypeError, ValueError, OverflowError):
+            raise ModelError(f"{place(row)}: the {name} {value!r} is not a number") from None
+    return values
+
+
+def _plain(name: Hashable) -> str:
+    return re.sub(r"[\W_]", "", str(name)).casefold() or str(name).strip()
+
+
+def column_names(
+    known: Mapping[str, tuple[str, ...]], columns: Mapping[Any, Any] | None
+) -> dict[str, tuple[Hashable, ...]]:
+    """The headers that each column may have. The caller's mapping may run either way."""
+    columns = dict(columns or {})
+    if not columns.keys() <= known.keys():
+        if not all(name in known for name in columns.values()):
+            raise ModelError(f"columns must map some of {', '.join(known)} to your own headers")
+        columns = {ours: theirs for theirs, ours in columns.items()}
+    taken = set(map(_plain, columns.values()))
+    return {
+        name: (columns[name],)
+        if name in columns
+        else tuple(header for header in (name, *others) if _plain(header) not in taken)
+        for name, others in known.items()
+    }
+
+
+def match_columns(
+    headers: Sequence[Hashable], wanted: Mapping[str, tuple[Hashable, ...]]
+) -> dict[str, list[int]]:
+    """The positions of each wanted column among the headers; exact spellings come first."""
+    plain = [_plain(header) for header in headers]
+    positions = {}
+    for name, spellings in wanted.items():
+        exact = [index for index, header in enumerate(headers) if header in spellings[:1]]
+        loose = set(map(_plain, spellings))
+        positions[name] = exact or [index for index, header in enumerate(plain) if header in loose]
+    return positions
+
+
+def require_columns(
+    headers: Sequence[Hashable], wanted: Mapping[str, tuple[Hashable, ...]], optional: Sequence[str]
+) -> dict[str, int]:
+    positions = match_columns(headers, wanted)
+    for name, found in positions.items():
+        if len(found) > 1:
+            raise ModelError(f"two columns could be {name}: {[headers[at] for at in found]}")
+        # A column that the caller named is never optional.
+        if not found and (name not in optional or wanted[name][:1] not in ((name,), ())):
+            shown = ", ".join(repr(header)[:40] for header in headers[:12])
+            raise ModelError(
+                f"there is no column {(wanted[name] or (name,))[0]!r} among {shown}. "
+                f"Rename one, or say which of your columns is {name}"
+            )
+    return {name: found[0] for name, found in positions.items() if found}

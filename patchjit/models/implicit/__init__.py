@@ -1,0 +1,1 @@
+"""Models that are never listed in full: simulators, products, and worlds to sample."""

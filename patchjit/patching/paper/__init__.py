@@ -1,0 +1,1 @@
+"""Kim & Uther's learners."""

@@ -1,0 +1,1 @@
+"""Few overrides for a known model."""

@@ -1,0 +1,129 @@
+"""What ``repair`` returns."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchjit.checks import frozen, signed
+from patchjit.errors import ModelError
+from patchjit.models.mdp import MDP
+from patchjit.solvers.policies import as_policy
+from patchjit.solvers.results import Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def fingerprint(policy: NDArray[Any]) -> str:
+    """Of a validated policy. Probabilities count to about seven digits."""
+    if policy.ndim == 2 and np.isin(policy, (0, 1)).all():
+        policy = policy.argmax(axis=1)
+    data = np.ascontiguousarray(abs(policy), "<i8" if policy.ndim == 1 else "<f4")
+    return hashlib.sha256(data.data).hexdigest()
+
+
+def with_overrides(policy: NDArray[Any], states: Any, actions: Any) -> NDArray[Any]:
+    patched = policy.copy()
+    if policy.ndim == 1:
+        patched[states] = actions
+    else:
+        patched[states] = 0.0
+        patched[states, actions] = 1.0
+    return patched
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Overrides(Result):
+    """A few states whose action is replaced, the most useful first. It holds no model or policy."""
+
+    states: NDArray[np.int64]  # numbers, as are the actions
+    actions: NDArray[np.int64]
+    state_labels: list[Any]  # one for each override
+    old_labels: list[Any]  # None where the policy mixed actions
+    action_labels: list[Any]
+    visits: NDArray[np.float64]
+    gains: NDArray[np.float64]
+    fingerprint: str  # of the policy that was repaired
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Columns: state, old_action, new_action, visits, gain.
+
+        ``visits`` is the expected, discounted number under the repaired policy. ``gain`` is that
+        times the advantage of the new action over the old: to first order, what the override adds.
+        """
+        import pandas as pd
+
+        kind = object if None in self.old_labels else None  # or whole numbers would become floats
+        columns = {
+            "state": self.state_labels,
+            "old_action": pd.Series(self.old_labels, dtype=kind),
+            "new_action": self.action_labels,
+        }
+        return pd.DataFrame(columns | {"visits": self.visits, "gain": self.gains})
+
+    def over(self, mdp: MDP, policy: Any) -> NDArray[Any]:
+        """The policy with these overrides. Any but the one that was repaired is refused."""
+        given = as_policy(mdp, policy).array
+        if fingerprint(given) != self.fingerprint:
+            raise ModelError("this patch was made for another policy")
+        for names, numbers, labels in (
+            (mdp.states, self.states, self.state_labels),
+            (mdp.actions, self.actions, self.action_labels),
+        ):
+            if list(map(names.number, labels)) != numbers.tolist():
+                raise ModelError(f"this patch was made for a model with other {names.kind}s")
+        return as_policy(mdp, with_overrides(given, self.states, self.actions)).array
+
+    def _summary(self) -> dict[str, str]:
+        return {"overrides": f"{len(self):,}"}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Repair(Result):
+    """A patched policy, whose expected total is proven within ``loss_bound`` of the optimum."""
+
+    mdp: MDP
+    patch: Overrides
+    policy: NDArray[Any]  # (S,) action numbers, or (S, A) probabilities if it was given so
+    expected: float
+    before: float  # the given policy's expected total; NaN if it ends too slowly to be scored
+    optimum: float
+    loss_bound: float
+    sizes: NDArray[np.int64]  # the curve
+    totals: NDArray[np.float64]
+
+    @cached_property
+    def curve(self) -> pd.DataFrame:
+        """Columns: size, expected, loss. The best patch tried of each size that beats all smaller.
+
+        The first row is the given policy and the last is this one; those between are not proven.
+        """
+        import pandas as pd
+
+        losses = frozen(np.maximum(signed(self.mdp, self.optimum - self.totals), 0))
+        return pd.DataFrame({"size": self.sizes, "expected": self.totals, "loss": losses})
+
+    def action(self, state: Any) -> Any:
+        """The repaired policy's action, by label; ``{action: probability}`` where it mixes."""
+        choice = self.policy[self.mdp.state_number(state)]
+        if self.policy.ndim == 1:
+            return self.mdp.action_label(choice)
+        mixture = {self.mdp.action_label(a): float(choice[a]) for a in choice.nonzero()[0]}
+        return mixture if len(mixture) > 1 else next(iter(mixture))
+
+    def to_frame(self) -> pd.DataFrame:
+        """The patch's table."""
+        return self.patch.to_frame()
+
+    def _summary(self) -> dict[str, str]:
+        figures = {name: f"{getattr(self, name):.7g}" for name in ("before", "expected", "optimum")}
+        return self.patch._summary() | figures | {"loss_bound": f"{self.loss_bound:.3g}"}

@@ -1,0 +1,1 @@
+"""The methods that Grzes & Hoey compare, and policy iteration."""
