@@ -67,6 +67,9 @@ class MDP:
     n_transitions: int  # in the rows of the available pairs
     longest_row: int
     row_defect: float  # no row's computed sum is further than this from 1
+    # With no discount, a run that never ends has an infinite total, even if it pays nothing.
+    must_end: bool = False
+    final: NDArray[np.float64] | None = None  # (S,) paid when a horizon runs out; caller's sign
 
     from_arrays = _Borrowed("builders.arrays", static=True)
     from_pairs = _Borrowed("builders.arrays", static=True)
@@ -132,6 +135,8 @@ class MDP:
     @cached_property
     def ends(self) -> NDArray[np.bool_]:
         """Whether each state has no pair, or is absorbing and pays nothing."""
+        if self.must_end:
+            return frozen(self.first_pair[1:] == self.first_pair[:-1])
         return graph.find_ends(self.first_pair, self.rewards, self.rows)
 
     @cached_property
