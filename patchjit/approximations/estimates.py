@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from patchjit.approximations.joint import action_parts, pair_of, state_parts
-from patchjit.approximations.rows import Rows, slot_of
+from patchjit.approximations.rows import QRows, slot_of
 from patchjit.approximations.sums import Sums
 from patchjit.kernel import implements, operation, replaced
 from patchjit.structures.random import Generator, below
 
-QHat = Rows | Sums
+QHat = QRows | Sums
 _MOST_RIVALS = 64
 
 
 def most_rivals(q_hat: QHat) -> int:
-    return _MOST_RIVALS if isinstance(q_hat, Rows) else sum(q_hat.shape.actions)
+    return _MOST_RIVALS if isinstance(q_hat, QRows) else sum(q_hat.shape.actions)
 
 
 @operation
@@ -26,8 +26,8 @@ def is_at_hand(q_hat: QHat) -> bool:
     raise NotImplementedError
 
 
-@implements(is_at_hand, Rows)
-def _may_be_fetched(q_hat: Rows) -> bool:
+@implements(is_at_hand, QRows)
+def _may_be_fetched(q_hat: QRows) -> bool:
     return False
 
 
@@ -67,23 +67,23 @@ def rival_actions(
     raise NotImplementedError
 
 
-@implements(estimate, Rows)
-def _row_estimate(q_hat: Rows, state: int, action: int) -> float:
+@implements(estimate, QRows)
+def _row_estimate(q_hat: QRows, state: int, action: int) -> float:
     return q_hat.values[slot_of(q_hat, state), np.uint64(action)]
 
 
-@implements(estimated_value, Rows)
-def _row_value(q_hat: Rows, state: int) -> float:
+@implements(estimated_value, QRows)
+def _row_value(q_hat: QRows, state: int) -> float:
     return q_hat.heads[slot_of(q_hat, state)].value
 
 
-@implements(estimated_action, Rows)
-def _row_action(q_hat: Rows, state: int) -> int:
+@implements(estimated_action, QRows)
+def _row_action(q_hat: QRows, state: int) -> int:
     return q_hat.heads[slot_of(q_hat, state)].action
 
 
-@implements(random_action, Rows)
-def _row_random(q_hat: Rows, state: int, generator: Generator) -> int:
+@implements(random_action, QRows)
+def _row_random(q_hat: QRows, state: int, generator: Generator) -> int:
     slot, values, count = slot_of(q_hat, state), q_hat.values, 0
     for action in range(values.shape[1]):
         count += values[slot, action] == values[slot, action]
@@ -95,9 +95,9 @@ def _row_random(q_hat: Rows, state: int, generator: Generator) -> int:
     return 0
 
 
-@implements(rival_actions, Rows)
+@implements(rival_actions, QRows)
 def _row_rivals(
-    q_hat: Rows, state: int, action: int, generator: Generator, out: Any, count: int
+    q_hat: QRows, state: int, action: int, generator: Generator, out: Any, count: int
 ) -> int:
     slot, width = slot_of(q_hat, state), q_hat.values.shape[1]
     rival, stop = 0 if width <= _MOST_RIVALS else below(generator, width), count + _MOST_RIVALS

@@ -20,7 +20,7 @@ _HEAD = np.dtype([("state", np.int64), ("value", np.float64), ("action", np.int6
 Compute = Callable[[NDArray[np.int64]], NDArray[Any]]
 
 
-class Rows(NamedTuple):
+class QRows(NamedTuple):
     """Each state has one possible slot, so reading one row may displace another.
 
     NaN marks an action that is not available, and ``-inf`` one that has no estimate.
@@ -32,14 +32,14 @@ class Rows(NamedTuple):
     fetch: int  # the address of the callback that fills a slot
 
 
-def whole_table(values: NDArray[np.float64]) -> Rows:
+def whole_table(values: NDArray[np.float64]) -> QRows:
     """Rows that are all present. Kernels never write to them, so threads may share them."""
-    rows = Rows(values, np.zeros(len(values), _HEAD), 0, 0)
+    rows = QRows(values, np.zeros(len(values), _HEAD), 0, 0)
     _summarise(rows, slice(None), np.arange(len(values)))
     return rows
 
 
-def _summarise(rows: Rows, slots: Any, states: NDArray[np.int64]) -> None:
+def _summarise(rows: QRows, slots: Any, states: NDArray[np.int64]) -> None:
     values = rows.values[slots]
     missing = np.isnan(values)
     largest = np.where(missing, -np.inf, values).max(axis=1)
@@ -63,7 +63,7 @@ class RowCache:
         slots, shift = (n_states, 0) if n_states <= 1 << bits else (1 << bits, 64 - bits)
         heads = np.zeros(slots, _HEAD)
         heads["state"] = -1
-        rows = Rows(np.empty((slots, n_columns)), heads, shift, 0)
+        rows = QRows(np.empty((slots, n_columns)), heads, shift, 0)
 
         def fill(states: NDArray[np.int64]) -> None:
             places: Any = states
@@ -96,7 +96,7 @@ class RowCache:
 
 
 @helper(inline=True)
-def slot_of(rows: Rows, state: int) -> Any:
+def slot_of(rows: QRows, state: int) -> Any:
     """The slot that holds a state's row, until another row is read."""
     slot = np.uint64(state)
     if rows.shift != 0:

@@ -15,7 +15,7 @@ import patchjit as pj
 from patchjit.cli.sources import read_model
 from patchjit.errors import ModelError
 from patchjit.formats.files import ENCODING, reading
-from patchjit.patching.methods import Learner
+from patchjit.patching.methods import LearnerSettings
 from patchjit.solvers.textbook.methods import Method
 
 _SETTINGS: dict[str, Any] = {
@@ -97,7 +97,7 @@ def _method(table: dict[str, Any]) -> Any:
     kinds = {
         name: kind
         for name, kind in public.items()
-        if isinstance(kind, type) and issubclass(kind, Learner | Method)
+        if isinstance(kind, type) and issubclass(kind, LearnerSettings | Method)
     }
     if "method" not in table:
         raise ModelError('name the method, as in method = "Patching"')

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from patchjit.checks import positive_number, whole_number
 from patchjit.experiments.cluster import Cluster
 from patchjit.experiments.measure import Budget, learns, measure
-from patchjit.experiments.rows import Rows, RunName, long_table
+from patchjit.experiments.rows import Columns, RunName, long_table
 from patchjit.experiments.sources import Digest, Instance, instances, named_methods, named_problems
 from patchjit.experiments.store import Store
 from patchjit.formats.files import FilePath
@@ -46,7 +46,7 @@ class _Job(NamedTuple):
 
 class _Outcome(NamedTuple):
     name: RunName
-    rows: Rows | None = None
+    rows: Columns | None = None
     reused: bool = False
     error: BaseException | None = None
     notes: tuple[str, ...] = ()
@@ -150,7 +150,7 @@ def _jobs(problems: Any, methods: Any, seeds: Any, budgets: Any, *, keyed: bool)
     return jobs()
 
 
-def _complete(run: Callable[..., Rows], store: Store | None, job: _Job) -> _Outcome:
+def _complete(run: Callable[..., Columns], store: Store | None, job: _Job) -> _Outcome:
     name = job.name
     shared, digest = job.instance.get()
     if store is None:

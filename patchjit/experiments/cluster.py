@@ -8,7 +8,7 @@ import weakref
 from typing import Any
 
 from patchjit.experiments.measure import Budget, Shared, measure
-from patchjit.experiments.rows import Rows
+from patchjit.experiments.rows import Columns
 from patchjit.kernel.cache import SOURCE_DIGEST
 from patchjit.progress import supervised
 
@@ -28,7 +28,7 @@ class Cluster:
         """Enough runs at a time to keep every worker busy."""
         return max(2 * sum(self._client.nthreads().values()), _FEWEST_IN_FLIGHT)
 
-    def measure(self, shared: Shared, method: Any, seed: int, budget: Budget) -> Rows:
+    def measure(self, shared: Shared, method: Any, seed: int, budget: Budget) -> Columns:
         with self._lock:
             if self._closed:
                 raise KeyboardInterrupt
@@ -58,7 +58,7 @@ class Cluster:
             return self._client.submit(pickle.loads, cloudpickle.dumps(shared), pure=False)
 
 
-def _measure_on_worker(shared: Shared, method: Any, seed: int, budget: Any, source: str) -> Rows:
+def _measure_on_worker(shared: Shared, method: Any, seed: int, budget: Any, source: str) -> Columns:
     if source != SOURCE_DIGEST:
         raise RuntimeError("a worker has another version of patchjit: install the same on all")
     with supervised(threading.Event()):

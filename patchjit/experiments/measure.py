@@ -8,12 +8,12 @@ import time
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from patchjit.experiments.rows import Rows, rows_of, with_constants
+from patchjit.experiments.rows import Columns, rows_of, with_constants
 from patchjit.kernel.monitor import compile_seconds
 from patchjit.models.mdp import MDP
 from patchjit.patching.learn import learn
 from patchjit.patching.live import is_environment
-from patchjit.patching.methods import Learner
+from patchjit.patching.methods import LearnerSettings
 from patchjit.patching.problem import Problem
 from patchjit.solvers.evaluation import evaluate
 from patchjit.solvers.exact import solve
@@ -29,7 +29,7 @@ class Budget(NamedTuple):
 
 
 def learns(problem: Problem | MDP, method: Any) -> bool:
-    return isinstance(problem, Problem) if method is None else isinstance(method, Learner)
+    return isinstance(problem, Problem) if method is None else isinstance(method, LearnerSettings)
 
 
 class Shared:
@@ -59,7 +59,7 @@ class Shared:
             return self.problem if isinstance(self.problem, MDP) else self.problem.mdp
 
 
-def measure(shared: Shared, method: Any, seed: int, budget: Budget, threads: int | None) -> Rows:
+def measure(shared: Shared, method: Any, seed: int, budget: Budget, threads: int | None) -> Columns:
     before = compile_seconds()
     if learns(shared.problem, method):
         options = {"steps": budget.steps, "score_every": budget.score_every}
@@ -69,7 +69,7 @@ def measure(shared: Shared, method: Any, seed: int, budget: Budget, threads: int
     return with_constants(rows, compile_seconds=compile_seconds() - before)
 
 
-def _solve(shared: Shared, method: Any, budget: Budget, threads: int | None) -> Rows:
+def _solve(shared: Shared, method: Any, budget: Budget, threads: int | None) -> Columns:
     mdp = shared.for_solver()
     options: dict[str, Any] = {"tol": budget.tol, "max_backups": budget.max_backups}
     began, before = time.perf_counter(), compile_seconds()

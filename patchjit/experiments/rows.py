@@ -14,7 +14,7 @@ from patchjit.solvers.results import Solution
 if TYPE_CHECKING:
     import pandas as pd
 
-Rows = dict[str, NDArray[Any]]  # columns of one length
+Columns = dict[str, NDArray[Any]]  # columns of one length
 
 
 class RunName(NamedTuple):
@@ -23,7 +23,7 @@ class RunName(NamedTuple):
     seed: int
 
 
-def rows_of(result: Run | Solution) -> Rows:
+def rows_of(result: Run | Solution) -> Columns:
     """A row for each of a run's scores, or for each of a solver's rounds."""
     if isinstance(result, Run):
         scores = result.checkpoints
@@ -50,11 +50,11 @@ def rows_of(result: Run | Solution) -> Rows:
     return with_constants(rows, minimize=result.mdp.minimize)
 
 
-def with_constants(rows: Rows, **constants: float) -> Rows:
+def with_constants(rows: Columns, **constants: float) -> Columns:
     return rows | {name: np.full(len(rows["step"]), value) for name, value in constants.items()}
 
 
-def long_table(runs: Mapping[RunName, Rows]) -> pd.DataFrame:
+def long_table(runs: Mapping[RunName, Columns]) -> pd.DataFrame:
     """A column that only learners have is NaN for solvers, and the other way round."""
     import pandas as pd
 

@@ -12,7 +12,7 @@ from typing import Any
 from patchjit.experiments.fingerprint import Opaque, fingerprint
 from patchjit.experiments.measure import Shared
 from patchjit.models.mdp import MDP
-from patchjit.patching.methods import Learner
+from patchjit.patching.methods import LearnerSettings
 from patchjit.patching.problem import Problem
 from patchjit.solvers.textbook.methods import Method
 
@@ -37,7 +37,7 @@ def named_methods(methods: Any) -> dict[Hashable, Any]:
         if len(methods) < len(listed):
             raise ValueError("a method is listed twice")
     for name, method in methods.items():
-        if not isinstance(method, Learner | Method | None):
+        if not isinstance(method, LearnerSettings | Method | None):
             raise TypeError(
                 f"method {name!r} must be a learner such as pj.Patching(), a solver such as "
                 f"pj.ValueIteration(), or None, not {method!r}"

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from patchjit.errors import ModelError
-from patchjit.experiments.rows import Rows, RunName, long_table
+from patchjit.experiments.rows import Columns, RunName, long_table
 from patchjit.formats.files import FilePath
 from patchjit.formats.saved import load, save
 
@@ -42,7 +42,7 @@ class Store:
         self._lock = threading.Lock()
         self._listed = set(self.entries())
 
-    def read(self, key: str) -> Rows | None:
+    def read(self, key: str) -> Columns | None:
         """None if the run is not here, or its file is damaged."""
         with contextlib.suppress(OSError, ModelError):
             match load(self.folder / f"{key}.npz"):
@@ -51,7 +51,7 @@ class Store:
                     return {name: rows[name] for name in names} if "step" in names else None
         return None
 
-    def write(self, key: str, rows: Rows) -> None:
+    def write(self, key: str, rows: Columns) -> None:
         kind = np.dtype([(name, column.dtype) for name, column in rows.items()])
         records = np.rec.fromarrays(list(rows.values()), dtype=kind)
         save({"key": key, "rows": np.asarray(records)}, self.folder / f"{key}.npz")

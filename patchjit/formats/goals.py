@@ -12,18 +12,18 @@ import numpy as np
 
 from patchjit.checks import frozen, signed
 from patchjit.errors import ModelError
+from patchjit.graphs.reachability import end_components, search_back
 from patchjit.models.builders.build import build_mdp
+from patchjit.models.equations import System, system_of
 from patchjit.models.export import transitions_of
 from patchjit.models.mdp import MDP
 from patchjit.solvers.exact import solve
-from patchjit.solvers.reachability import end_components, search_back
-from patchjit.solvers.system import System, system_of
 
 
 def insisting_on_the_goal(mdp: MDP) -> MDP:
     """For an undiscounted model whose goals are its states with no action."""
     goals = np.diff(mdp.first_pair) == 0
-    system = System(system_of(mdp).equations._replace(pinned=frozen(goals)), mdp.states.describe)
+    system = System(system_of(mdp).equations._replace(terminal=frozen(goals)), mdp.states.describe)
     cyclic, component = end_components(system, (mdp.rewards == 0) | (not mdp.minimize))
     if not cyclic.any():
         return mdp

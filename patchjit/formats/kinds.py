@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from patchjit.chains.policies import as_policy
 from patchjit.checks import signed
 from patchjit.errors import ModelError
 from patchjit.models.builders.build import build_mdp
 from patchjit.models.export import transitions_of
 from patchjit.models.mdp import MDP
 from patchjit.patching.repair.results import Overrides, Repair
-from patchjit.solvers.policies import as_policy
 from patchjit.solvers.results import AverageSolution, Evaluation, HorizonSolution, Solution
 from patchjit.solvers.search import HISTORY
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from patchjit.chains.policies import as_policy
 from patchjit.errors import ModelError
 from patchjit.formats.cells import INTEGER, code_names
 from patchjit.formats.delimited import Table, read_table
 from patchjit.formats.files import ENCODING, FilePath, Source, reading, replacing
 from patchjit.models.labels import Labels
 from patchjit.models.mdp import MDP
-from patchjit.solvers.policies import as_policy
 
 _COLUMNS = {"state": ("state",), "action": ("action",), "probability": ("probability", "prob")}
 _GUARD = "'"

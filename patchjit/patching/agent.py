@@ -11,17 +11,23 @@ from patchjit.kernel.callbacks import CallbackFailed, callback_error
 from patchjit.kernel.pointers import Pinned
 from patchjit.patching import loop
 from patchjit.patching.approximation import Approximation
-from patchjit.patching.learning import Learning, QLearning, SweepLearning
-from patchjit.patching.methods import FlatSweeping, Learner, Patching, PatchQLearning, Recommended
+from patchjit.patching.learning import ActiveLearner, ActiveQLearner, ActiveSweeper
+from patchjit.patching.methods import (
+    FlatSweeping,
+    LearnerSettings,
+    Patching,
+    PatchQLearning,
+    Recommended,
+)
 from patchjit.patching.patch import Patch
 from patchjit.patching.problem import Problem
-from patchjit.patching.recommended.learner import Planning
+from patchjit.patching.recommended.learner import ActivePlanner
 
-_LEARNINGS: dict[type, type[Learning]] = {
-    Recommended: Planning,
-    Patching: SweepLearning,
-    FlatSweeping: SweepLearning,
-    PatchQLearning: QLearning,
+_LEARNINGS: dict[type, type[ActiveLearner]] = {
+    Recommended: ActivePlanner,
+    Patching: ActiveSweeper,
+    FlatSweeping: ActiveSweeper,
+    PatchQLearning: ActiveQLearner,
 }
 
 
@@ -41,7 +47,11 @@ class Agent:
     """
 
     def __init__(
-        self, problem: Problem | Approximation, method: Learner | None = None, *, seed: int = 0
+        self,
+        problem: Problem | Approximation,
+        method: LearnerSettings | None = None,
+        *,
+        seed: int = 0,
     ) -> None:
         if isinstance(problem, Approximation):
             problem = Problem(None, problem)

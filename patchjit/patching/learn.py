@@ -19,7 +19,7 @@ from patchjit.patching import loop
 from patchjit.patching.agent import Agent
 from patchjit.patching.greedy import unpatched
 from patchjit.patching.live import LiveWorld
-from patchjit.patching.methods import Learner
+from patchjit.patching.methods import LearnerSettings
 from patchjit.patching.patch import Patch
 from patchjit.patching.problem import Problem
 from patchjit.patching.run import CHECKPOINT, Run
@@ -34,7 +34,7 @@ Advance = Callable[[int], int]  # takes at most this many steps, and says how ma
 
 def learn(
     problem: Problem | Run,
-    method: Learner | None = None,
+    method: LearnerSettings | None = None,
     *,
     steps: int = 100_000,
     seed: int = 0,

@@ -9,7 +9,7 @@ import numpy as np
 
 from patchjit.approximations.dynamics import new_distribution
 from patchjit.approximations.joint import Joint
-from patchjit.approximations.rows import RowCache, Rows, whole_table
+from patchjit.approximations.rows import QRows, RowCache, whole_table
 from patchjit.approximations.sums import Sums
 from patchjit.errors import ModelError
 from patchjit.kernel.callbacks import raising_callback_errors
@@ -47,7 +47,7 @@ class Answer(NamedTuple):
     overrides: Patch | None  # None if the policy comes from Q values
 
 
-class Learning:
+class ActiveLearner:
     """``compiled`` is the NamedTuple that the loop's kernels take."""
 
     compiled: Any
@@ -103,14 +103,14 @@ class Learning:
 
 
 def _combined(own: Any, learned: Any, fixed: Any, copied: Any) -> Any:
-    if isinstance(own, Packed | Joint | Rows | Sums):
+    if isinstance(own, Packed | Joint | QRows | Sums):
         return fixed(own)
     if isinstance(own, tuple):
         return own._make(_combined(*both, fixed, copied) for both in zip(own, learned, strict=True))  # type: ignore[attr-defined]
     return copied(learned) if isinstance(learned, np.ndarray) else learned
 
 
-class QLearning(Learning):
+class ActiveQLearner(ActiveLearner):
     def __init__(self, problem: Problem, method: PatchQLearning, seed: int) -> None:
         super().__init__(problem, method, seed)
         self.compiled = QLearner(
@@ -132,7 +132,7 @@ class QLearning(Learning):
         return Storage(0, 0, int(self.compiled.patched.patch.entries.count[0]))
 
 
-class SweepLearning(Learning):
+class ActiveSweeper(ActiveLearner):
     def __init__(self, problem: Problem, method: Patching | FlatSweeping, seed: int) -> None:
         self.from_scratch = isinstance(method, FlatSweeping) and not method.initialised
         super().__init__(problem, method, seed)
@@ -201,7 +201,7 @@ class SweepLearning(Learning):
         with raising_callback_errors():
             return true_corrections(patched, self.problem.compiled_world(), rewards=rewards)
 
-    def _listed_seeds(self) -> Rows:
+    def _listed_seeds(self) -> QRows:
         placement, predicate = self.placement, self.method.seed_predicate
         numbers = np.arange(placement.actions.count)
         columns = placement.internal(np.zeros_like(numbers), numbers)[1]

@@ -45,8 +45,8 @@ def check_settings(owner: Any) -> None:
         vars(owner)[field.name] = int(value) if whole else float(value)
 
 
-class Learner:
-    """A method of learning from experience."""
+class LearnerSettings:
+    """The settings of a method of learning from experience."""
 
     def __post_init__(self) -> None:
         check_settings(self)
@@ -58,7 +58,7 @@ class Learner:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Recommended(Learner):
+class Recommended(LearnerSettings):
     """The default: it learns where the model is wrong, plans, and keeps the overrides that matter.
 
     The patch gives up about ``tolerance`` of the gain over the approximation in return for being
@@ -79,7 +79,7 @@ class Recommended(Learner):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Sweeping(Learner):
+class Sweeping(LearnerSettings):
     """What the model-based learners of Kim & Uther share.
 
     After each step come at most ``backups`` backups. A predecessor is queued if its value would
@@ -136,7 +136,7 @@ class FlatSweeping(Sweeping):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class PatchQLearning(Learner):
+class PatchQLearning(LearnerSettings):
     """Q-learning, or SARSA, that writes to a patch of at most ``capacity`` entries."""
 
     capacity: int | None = None

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from patchjit.chains.policies import actions_of
 from patchjit.checks import check_threads, positive_number, signed
 from patchjit.errors import ConvergenceError, ModelError
+from patchjit.graphs.reachability import search_back
+from patchjit.models.equations import system_of
 from patchjit.models.mdp import MDP
 from patchjit.solvers.exact import DEFAULT_TOLERANCE
 from patchjit.solvers.gain import find_gain
-from patchjit.solvers.policies import actions_of
 from patchjit.solvers.proofs import Tolerance
-from patchjit.solvers.reachability import search_back
 from patchjit.solvers.results import AverageSolution
 from patchjit.solvers.search import Ledger, Search
-from patchjit.solvers.system import system_of
 
 
 def solve_average(
@@ -43,7 +43,7 @@ def solve_average(
                 return AverageSolution(
                     mdp=mdp,
                     gain=signed(mdp, gain),
-                    bias=signed(mdp, bias if system.anchored else bias - bias[0]),
+                    bias=signed(mdp, bias if system.has_terminal else bias - bias[0]),
                     policy=actions_of(mdp, check.space.chosen),
                     error_bound=bound,
                     backups=ledger.backups,

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from patchjit.chains.policies import as_policy, chain_of
 from patchjit.checks import check_threads, positive_number, signed, whole_number
 from patchjit.models.mdp import MDP
 from patchjit.solvers.automatic.strategy import converge
 from patchjit.solvers.exact import DEFAULT_TOLERANCE, require
 from patchjit.solvers.horizon import follow_for
-from patchjit.solvers.policies import as_policy, chain_of
 from patchjit.solvers.proofs import Tolerance, converge_and_prove
 from patchjit.solvers.results import Evaluation
 from patchjit.solvers.search import Ledger, Search

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from patchjit.chains.policies import actions_of
 from patchjit.checks import check_threads, positive_number, signed, whole_number
 from patchjit.errors import ConvergenceError, ModelError
+from patchjit.models.equations import system_of
 from patchjit.models.mdp import MDP
 from patchjit.solvers.automatic.strategy import converge
-from patchjit.solvers.policies import actions_of
 from patchjit.solvers.proofs import Proven, Tolerance, converge_and_prove
 from patchjit.solvers.results import Solution
 from patchjit.solvers.search import Ledger, Search
 from patchjit.solvers.starts import check_start, is_warm, starting_values
-from patchjit.solvers.system import system_of
 from patchjit.solvers.textbook.methods import Method
 from patchjit.solvers.total import REMEDY, Reduction
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from patchjit.models.equations import System
 from patchjit.solvers.automatic.strategy import converge
 from patchjit.solvers.newton import damped
 from patchjit.solvers.search import Ledger, Search
 from patchjit.solvers.sweeps import Target
-from patchjit.solvers.system import System
 
 _LEAKS = (1e-3, 1e-6, 1e-6, 1e-8, 1e-8, 1e-10, 1e-10, 1e-12)
 

@@ -8,16 +8,16 @@ import numpy as np
 from numba import int64
 from numpy.typing import NDArray
 
+from patchjit.chains.policies import actions_of
 from patchjit.checks import as_vector, check_threads, signed, whole_number
 from patchjit.errors import ConvergenceError, ModelError
 from patchjit.kernel import kernel
 from patchjit.kernel.threads import run_blocks
+from patchjit.models.equations import Equations, system_of
 from patchjit.models.mdp import MDP
-from patchjit.solvers.policies import actions_of
 from patchjit.solvers.results import HorizonSolution
 from patchjit.solvers.search import CALL_WORK, OVERFLOW, SMALL_MODEL, Ledger, Search
 from patchjit.solvers.sweeps import follow_block
-from patchjit.solvers.system import Equations, system_of
 
 _LARGEST, _ERROR, _SETTLED = range(3)
 _LARGEST_TABLE = 2**29  # steps times states: 8 GB of values and actions
@@ -54,7 +54,7 @@ def solve_horizon(
     last = np.zeros(system.n_states)
     if final is not None:
         last[:count] = signed(mdp, _final_values(mdp, final))
-        system = system.replace(pinned=np.diff(system.equations.first_pair) == 0)
+        system = system.replace(terminal=np.diff(system.equations.first_pair) == 0)
     values, policy = np.empty((horizon + 1, count)), np.empty((horizon, count), np.int64)
     values[horizon] = signed(mdp, last[:count])
     search, error, bound = Search(system, last, ledger), 0.0, 0.0
@@ -84,7 +84,7 @@ def _final_values(mdp: MDP, final: Any) -> NDArray[np.float64]:
 
 def follow_for(chain: Equations, steps: int, threads: int | None) -> tuple[Any, float]:
     """The values of a chain over a number of steps, and a bound on their error."""
-    values, chosen = np.zeros((2, len(chain.pinned))), chain.first_pair[:-1].copy()
+    values, chosen = np.zeros((2, len(chain.terminal))), chain.first_pair[:-1].copy()
     work, tally, step = chain.n_transitions + len(chosen), np.zeros(3), 0
     while step < steps and not tally[_SETTLED]:
         if work < SMALL_MODEL:

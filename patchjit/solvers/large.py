@@ -10,9 +10,9 @@ from numba import uint64
 from patchjit.checks import frozen
 from patchjit.kernel import kernel
 from patchjit.kernel.threads import run_blocks
+from patchjit.models.equations import Equations, System, prefetch_row
+from patchjit.solvers.shared_rows import find_shared_rows
 from patchjit.solvers.sweeps import Workspace, challenge_block, follow_block
-from patchjit.solvers.system import Equations, System, prefetch_row
-from patchjit.solvers.twins import find_twins
 
 _SCATTERED = 12  # transitions a state; with more, the processor cannot guess the next chosen row
 _UNCACHED = 1_000_000  # transitions; with more, even the gaps between short rows are dear
@@ -30,7 +30,7 @@ class LargeSweeps:
         self._chain_size = (count, int(count * (1 + system.row_length)), threads)
         self._full_size = (count, equations.n_transitions + count, threads)
         self._scattered = equations.n_transitions > _SCATTERED * count
-        self._twins = find_twins(system, threads)
+        self._shared_rows = find_shared_rows(system, threads)
         self._ahead = self._scattered * (1 + _PAIRS_AHEAD * count // max(system.n_pairs, 1))
         self._packing: _Packing | None = None
         # Only where the copy is at most half the size of the model.
@@ -56,8 +56,8 @@ class LargeSweeps:
         return packing.equations, packing.identity, False
 
     def improve(self, space: Workspace, drift: float, tie: float) -> tuple[int, int]:
-        if self._twins:
-            counts = self._twins.improve(space, tie, self._threads)
+        if self._shared_rows:
+            counts = self._shared_rows.improve(space, tie, self._threads)
         else:
             chain, ahead = self._chain(space), self._ahead
 
@@ -76,7 +76,7 @@ class _Packing:
     """A copy of each state's chosen row, side by side in slots of one width."""
 
     def __init__(self, equations: Equations) -> None:
-        count, width = len(equations.pinned), equations.longest_row
+        count, width = len(equations.terminal), equations.longest_row
         starts = np.arange(0, count * width, width, dtype=equations.row_start.dtype)
         self.is_current = False
         self.held = np.full(count, -1)
@@ -96,10 +96,10 @@ def _pack(first: int, stop: int, equations: Equations, chosen: Any, held: Any, r
     rewards, starts, stops, successors, probabilities = rows
     for state in range(first, stop):
         ahead = min(state + 8, stop - 1)
-        if held[ahead] != chosen[ahead] and not equations.pinned[ahead]:
+        if held[ahead] != chosen[ahead] and not equations.terminal[ahead]:
             prefetch_row(equations, chosen[ahead])
         pair = chosen[state]
-        if held[state] != pair and not equations.pinned[state]:
+        if held[state] != pair and not equations.terminal[state]:
             slot = uint64(starts[state])
             for entry in range(uint64(equations.row_start[pair]), uint64(equations.row_stop[pair])):
                 successors[slot] = equations.successors[entry]

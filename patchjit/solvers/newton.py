@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from patchjit.solvers.linear import LinearSystem, Means
-from patchjit.solvers.reachability import make_proper
+from patchjit.chains.linear import LinearSystem, Means
+from patchjit.graphs.reachability import make_proper
+from patchjit.models.equations import System
 from patchjit.solvers.search import Ledger, Patience, Search, Strategy
 from patchjit.solvers.sweeps import Target, follow_block, typical
-from patchjit.solvers.system import System
 
 _EXACT = 1e-10
 _ROUGH = 0.1
@@ -49,7 +49,7 @@ class Newton:
         if not np.abs(correction).max() <= self._longest_step:
             return False
         values[linear.states] += correction
-        if not search.system.anchored:
+        if not search.system.has_terminal:
             values -= (values.min() + values.max()) / 2  # small values round less
         search.sweep()
         if search.residual > 0.99 * before:
@@ -71,7 +71,7 @@ class Newton:
         follow_block(0, len(values), search.equations, linear.chosen, False, values, spare)
         search.ledger.spend(len(linear.states))
         residuals = (spare - values)[linear.states]
-        if not search.system.anchored:
+        if not search.system.has_terminal:
             residuals -= typical(residuals)
         residuals[np.abs(residuals) < search.rounding / 8] = 0  # noise, which lingering magnifies
         return residuals

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from patchjit.kernel import kernel
 from patchjit.kernel.threads import run_blocks
+from patchjit.models.equations import ROUNDOFF, Equations, System
 from patchjit.solvers.automatic.strategy import converge
 from patchjit.solvers.search import Search, Strategy
 from patchjit.solvers.sweeps import Target, largest_value, spread
-from patchjit.solvers.system import ROUNDOFF, Equations, System
 from patchjit.solvers.total import ending_chances
 
 _SAFETY = 1 + 1e-9  # covers the rounding of the few operations that compute a bound
@@ -68,7 +68,7 @@ class Discounted:
         return _proven(search.values + shift, search, bound + 4 * ROUNDOFF * abs(shift))
 
 
-class Costly:
+class StepCosts:
     """Each step costs at least ``cost``, once ``prize`` is taken from the reward for ending.
 
     The values themselves then limit the expected number of steps over which a residual adds up.
@@ -108,11 +108,13 @@ class Bracketed:
         nudge = 2 * search.residual + 4 * search.rounding
         # With all values and best rewards zero there is no rounding, but the policy may not end.
         nudge = nudge or 1e-100
-        below = _nudged(search, -nudge, values.copy(), equations.pinned)
+        below = _nudged(search, -nudge, values.copy(), equations.terminal)
         # States as good as the cap need no more proof, however long a policy can linger in them.
-        capped = ~equations.pinned & (values >= self.ceiling - tolerance.allowed(self.ceiling) / 2)
+        capped = ~equations.terminal & (
+            values >= self.ceiling - tolerance.allowed(self.ceiling) / 2
+        )
         start = np.where(capped, self.ceiling, 2 * values - below.values) if below else values
-        above = below and _nudged(search, nudge, start, equations.pinned | capped)
+        above = below and _nudged(search, nudge, start, equations.terminal | capped)
         if not (above and below):
             return _proven(values.copy(), search, math.inf)
         low, high = below.space.swept, np.minimum(above.space.swept, self.ceiling)
@@ -120,11 +122,11 @@ class Bracketed:
         return _proven(values, below, max((high - values).max(), (values - low).max()))
 
 
-def _nudged(search: Search, nudge: float, start: Any, pinned: Any) -> Search | None:
+def _nudged(search: Search, nudge: float, start: Any, terminal: Any) -> Search | None:
     """Values whose residual, with ``nudge`` added to each reward, is smaller than the nudge."""
     if search.exhausted:
         return None
-    system = search.system.replace(rewards=search.equations.rewards + nudge, pinned=pinned)
+    system = search.system.replace(rewards=search.equations.rewards + nudge, terminal=terminal)
     nudged = Search(system, start, search.ledger, warm=True)
     nudged.sweep()  # so that `converge` goes on from here, and does not start afresh
     converge(nudged, Target(abs(nudge) / 3))
@@ -140,19 +142,19 @@ def _bracket_from_below(search: Search, tolerance: Tolerance, ceiling: float) ->
     equations, below = search.equations, None
     scale, low = np.abs(equations.rewards).max(initial=0), np.zeros(len(search.values))
     for penalty in scale * _PENALTIES:
-        nearer = _nudged(search, -penalty, low.copy(), equations.pinned)
+        nearer = _nudged(search, -penalty, low.copy(), equations.terminal)
         if nearer is None:
             break
         below, low = nearer, nearer.space.swept
     if below is None:
         return None
     allowed = tolerance.allowed(np.abs(low).max())
-    capped = ~equations.pinned & (low >= ceiling - allowed / 2)
+    capped = ~equations.terminal & (low >= ceiling - allowed / 2)
     base, rewards = np.where(capped, ceiling, low), np.empty(len(equations.rewards))
     run_blocks(_shape_rewards, len(base), search.work, 1, equations, base, rewards)
     shaped = Search(search.system.replace(rewards=rewards), np.zeros(len(base)), search.ledger)
     for bonus in equations.precision * allowed * _BONUSES:
-        if above := _nudged(shaped, bonus, np.zeros(len(base)), equations.pinned | capped):
+        if above := _nudged(shaped, bonus, np.zeros(len(base)), equations.terminal | capped):
             return _proven(low, below, (np.minimum(base + above.space.swept, ceiling) - low).max())
     return None
 
@@ -170,7 +172,7 @@ def _shape_rewards(first: int, stop: int, equations: Equations, base: Any, rewar
             rewards[pair] = total + equations.precision * magnitude
 
 
-Proof = Discounted | Costly | Bracketed
+Proof = Discounted | StepCosts | Bracketed
 
 
 def choose_proof(system: System) -> Proof:
@@ -178,14 +180,14 @@ def choose_proof(system: System) -> Proof:
     equations = system.equations
     if equations.discount < 1:
         return Discounted(equations.discount)
-    pinned_pairs = np.diff(equations.first_pair)[equations.pinned].sum()
+    terminal_pairs = np.diff(equations.first_pair)[equations.terminal].sum()
     rewards = equations.rewards
     scale = max(-rewards.min(initial=0), rewards.max(initial=0))
     least_cost = 1e-4 * scale + 1e6 * equations.reward_error
-    if np.count_nonzero(rewards >= -least_cost) == pinned_pairs:
+    if np.count_nonzero(rewards >= -least_cost) == terminal_pairs:
         cost = -rewards.max(where=rewards < 0, initial=-max(scale, 1))
-        return Costly(cost - equations.reward_error, 0.0)
-    free = ~equations.pinned[system.pair_state]
+        return StepCosts(cost - equations.reward_error, 0.0)
+    free = ~equations.terminal[system.pair_state]
     rewards, chances = rewards[free] + equations.reward_error, ending_chances(system)[free]
     ending = chances > 0
     cost = -rewards.max(where=~ending, initial=-scale)
@@ -193,7 +195,7 @@ def choose_proof(system: System) -> Proof:
     if cost > least_cost:
         prize = margin * ((rewards[ending] + cost) / chances[ending]).max(initial=0)
         if prize < 1e4 * cost:
-            return Costly(cost, prize)
+            return StepCosts(cost, prize)
     if cost < 0:
         return Bracketed(math.inf)
     return Bracketed(margin * (rewards[ending] / chances[ending]).max(initial=0))
@@ -217,7 +219,7 @@ def converge_and_prove(
         target = Target(search.residual * min(0.5, 0.7 * shortfall or 1e-3))
     if isinstance(proof, Discounted):
         return proven
-    if isinstance(proof, Costly):  # which takes every step to be as cheap as the cheapest
+    if isinstance(proof, StepCosts):  # which takes every step to be as cheap as the cheapest
         proven = _better(proven, Bracketed(proof.ceiling).prove(search, tolerance))
     hopeful = tolerance.allowed(proven.largest) > 100 * search.rounding
     if hopeful and not proven.meets(tolerance):

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from patchjit.checks import frozen, signed
+from patchjit.models.equations import system_of
 from patchjit.models.mdp import MDP
-from patchjit.solvers.system import system_of
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from patchjit.errors import ConvergenceError
 from patchjit.kernel.threads import run_blocks
+from patchjit.models.equations import System
 from patchjit.progress import Progress
 from patchjit.solvers import sweeps
 from patchjit.solvers.large import LargeSweeps
 from patchjit.solvers.sweeps import Target
-from patchjit.solvers.system import System
 
 HISTORY = np.dtype([("backups", np.int64), ("seconds", np.float64), ("residual", np.float64)])
 CALL_WORK = 30_000_000  # transitions that one kernel call may read, so that Ctrl-C is prompt
@@ -80,7 +80,7 @@ class Search:
         self.warm = warm
         self.space = sweeps.new_workspace(equations, values)
         self.status = self.space.status[0]
-        self.status["anchored"] = system.anchored
+        self.status["has_terminal"] = system.has_terminal
         self.status["residual"] = np.inf
         # Of the last greedy sweep. The values are that sweep's until something changes them.
         self.residual, self.rounding = np.inf, 0.0

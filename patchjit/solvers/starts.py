@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from patchjit.checks import as_vector, signed
 from patchjit.errors import ModelError
+from patchjit.graphs.reachability import choose_progress, steps_to_end
+from patchjit.models.equations import System
 from patchjit.models.mdp import MDP
 from patchjit.solvers.automatic.strategy import converge
 from patchjit.solvers.proofs import choose_proof
-from patchjit.solvers.reachability import choose_progress, steps_to_end
 from patchjit.solvers.search import Ledger, Search
 from patchjit.solvers.sweeps import Target
-from patchjit.solvers.system import System
 
 NAMES = ("zero", "vmax", "vmin", "optimistic", "pessimistic")
 
@@ -52,7 +52,7 @@ def starting_values(mdp: MDP, system: System, start: Any, ledger: Ledger) -> NDA
         values[:] = _ceiling(system)
     else:
         values[:] = _floor(system, ledger)
-    values[system.equations.pinned] = 0
+    values[system.equations.terminal] = 0
     return values
 
 
@@ -79,7 +79,7 @@ def _given_values(mdp: MDP, start: Any) -> Any:
 def _ceiling(system: System) -> float:
     """No value is higher; but for some undiscounted models this is only a guess."""
     equations = system.equations
-    best = equations.rewards.max(initial=0 if system.anchored else -np.inf)
+    best = equations.rewards.max(initial=0 if system.has_terminal else -np.inf)
     if equations.discount < 1:
         return best / (1 - equations.discount)
     ceiling = choose_proof(system).ceiling
@@ -90,7 +90,7 @@ def _floor(system: System, ledger: Ledger) -> Any:
     """Values that no backup lowers: the worst reward for ever, or a proper policy's own."""
     equations = system.equations
     if equations.discount < 1:
-        worst = equations.rewards.min(initial=0 if system.anchored else np.inf)
+        worst = equations.rewards.min(initial=0 if system.has_terminal else np.inf)
         return worst / (1 - equations.discount)
     search = Search(system.following(proper_choices(system)), np.zeros(system.n_states), ledger)
     converge(search, Target(0.0, 1e-12))

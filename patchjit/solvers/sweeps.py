@@ -17,11 +17,11 @@ from numpy.typing import NDArray
 
 from patchjit.kernel import helper, implements, kernel, operation
 from patchjit.kernel.instructions import prefetch
-from patchjit.solvers.system import ROUNDOFF, Equations, backup, prefetch_row
+from patchjit.models.equations import ROUNDOFF, Equations, backup, prefetch_row
 
 STATUS = np.dtype(
     [
-        ("anchored", np.int64),  # whether any state is pinned
+        ("has_terminal", np.int64),  # whether any state is terminal
         ("backups", np.int64),
         ("sweeps", np.int64),  # of both kinds
         ("effort", np.int64),  # the most policy sweeps to make before the next greedy one
@@ -111,11 +111,11 @@ def follow_block(
             prefetch(equations.rewards, distant)
             prefetch(equations.row_start, distant)
             prefetch(equations.row_stop, distant)
-            if not equations.pinned[uint64(state + _AHEAD)]:
+            if not equations.terminal[uint64(state + _AHEAD)]:
                 prefetch_row(equations, chosen[uint64(state + _AHEAD)])
         index = uint64(state)
         value = source[index]
-        if not equations.pinned[index]:
+        if not equations.terminal[index]:
             value = backup(equations, chosen[index], source)
         result[index] = value
         low, high = min(low, value - source[index]), max(high, value - source[index])
@@ -142,7 +142,7 @@ def challenge_block(
     for state in range(uint64(first), uint64(stop)):
         if ahead and int64(state) + ahead < stop:
             _prefetch_rivals(equations, space, int64(state) + ahead, drift)
-        if equations.pinned[state]:
+        if equations.terminal[state]:
             continue
         backups += 1
         best = space.values[state]
@@ -225,8 +225,8 @@ def _follow_serially(model: Equations, space: Workspace, source: Any, result: An
 
 @helper(inline=True)
 def _half_width(status: Any, low: float, high: float) -> float:
-    # Without a pinned state, a change common to all values can be extrapolated away.
-    return max(high, -low) if status["anchored"] else (high - low) / 2
+    # Without a terminal state, a change common to all values can be extrapolated away.
+    return max(high, -low) if status["has_terminal"] else (high - low) / 2
 
 
 @helper(inline=True)
@@ -257,7 +257,7 @@ def _improve(model: Any, space: Workspace) -> None:
     scale = max(scale, -status["lowest"], status["highest"])
     status["rounding"] = model.precision * scale + model.reward_error
     status["residual"] = _half_width(status, low, high)
-    status["middle"] = 0.0 if status["anchored"] else (low + high) / 2
+    status["middle"] = 0.0 if status["has_terminal"] else (low + high) / 2
     status["backups"] += backups
     status["changes"] = changes
     status["sweeps"] += 1

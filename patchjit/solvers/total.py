@@ -13,35 +13,35 @@ from numpy.typing import NDArray
 
 from patchjit.checks import frozen, index_type
 from patchjit.errors import ModelError
-from patchjit.solvers.automatic.strategy import converge
-from patchjit.solvers.gain import find_gain
-from patchjit.solvers.reachability import (
+from patchjit.graphs.reachability import (
     Mask,
     avoid_dead_ends,
     end_components,
     make_proper,
     search_back,
 )
+from patchjit.models.equations import System
+from patchjit.solvers.automatic.strategy import converge
+from patchjit.solvers.gain import find_gain
 from patchjit.solvers.search import Ledger, Search
 from patchjit.solvers.sweeps import Target
-from patchjit.solvers.system import System
 
 REMEDY = "use a discount below 1, a horizon (solve_horizon) or average reward (solve_average)"
 _STOP = -1
 
 
 class Reduction:
-    """``system`` is the reduced problem. States keep their numbers; those set aside are pinned."""
+    """``system`` is the reduced problem. States keep their numbers; those set aside are terminal."""
 
     def __init__(self, original: System) -> None:
         self.system = self._original = original
         self.doomed = np.zeros(original.n_states, np.bool_)
         self._origin: Any = None  # each pair's number in the original, or _STOP
         self._merged: tuple[Mask, NDArray[np.int32]] | None = None
-        rewards, pinned = original.equations.rewards, original.equations.pinned
-        pinned_pairs = np.diff(original.equations.first_pair)[pinned].sum()
+        rewards, terminal = original.equations.rewards, original.equations.terminal
+        terminal_pairs = np.diff(original.equations.first_pair)[terminal].sum()
         # The pairs of ends pay 0. If all others lose, so does every cycle.
-        if np.count_nonzero(rewards >= 0) > pinned_pairs:
+        if np.count_nonzero(rewards >= 0) > terminal_pairs:
             self.system = self._original = original = _without_idle_regions(original)
             lasting = _lasting_pairs(original)
             idle, component = end_components(original, lasting & (rewards == 0))
@@ -69,7 +69,7 @@ class Reduction:
             row_stop=np.append(equations.row_stop, size + 1).astype(kind),
             successors=frozen(np.append(renamed, original.n_states).astype(np.uint32)),
             probabilities=frozen(np.append(equations.probabilities, 1.0)),
-            pinned=np.append(equations.pinned, True),
+            terminal=np.append(equations.terminal, True),
         )
         owners = np.concatenate((component[original.pair_state[others]], heads))
         order = np.argsort(owners, kind="stable")
@@ -87,7 +87,7 @@ class Reduction:
             return chosen
         original = self._original
         lifted = original.equations.first_pair[:-1].copy()
-        pairs = self._origin[chosen[~self.system.equations.pinned]]
+        pairs = self._origin[chosen[~self.system.equations.terminal]]
         pairs = pairs[pairs != _STOP]
         if self._merged is not None:
             self._walk_to_exits(lifted, original.pair_state[pairs], *self._merged)
@@ -112,22 +112,22 @@ class Reduction:
 
 
 def ending_chances(system: System) -> NDArray[np.float64]:
-    """Each pair's probability of reaching a pinned state at once."""
-    return system.pair_values(system.equations.pinned.astype(np.float64), rewards=False)
+    """Each pair's probability of reaching a terminal state at once."""
+    return system.pair_values(system.equations.terminal.astype(np.float64), rewards=False)
 
 
 def _without_idle_regions(system: System) -> System:
     """Pin the states that can reach no reward or cost: they are worth 0, however long they last."""
-    first_pair, pinned = system.equations.first_pair, system.equations.pinned
+    first_pair, terminal = system.equations.first_pair, system.equations.terminal
     acting = np.flatnonzero(np.diff(first_pair))
     paying = acting[np.logical_or.reduceat(system.equations.rewards != 0, first_pair[acting])]
-    if len(paying) + np.count_nonzero(pinned) == system.n_states:
+    if len(paying) + np.count_nonzero(terminal) == system.n_states:
         return system
-    return system.replace(pinned=search_back(system, paying).depth < 0)
+    return system.replace(terminal=search_back(system, paying).depth < 0)
 
 
 def _lasting_pairs(system: System) -> Mask:
-    return (ending_chances(system) == 0) & ~system.equations.pinned[system.pair_state]
+    return (ending_chances(system) == 0) & ~system.equations.terminal[system.pair_state]
 
 
 def _refuse_gainful_cycles(system: System) -> None:
@@ -157,7 +157,7 @@ def _refuse_gainful_cycles(system: System) -> None:
 
 def _best_cycle(cycles: System, component: Any) -> tuple[int | None, bool]:
     """A state whose component does not provably lose, and whether it provably gains."""
-    states = np.flatnonzero(~cycles.equations.pinned)
+    states = np.flatnonzero(~cycles.equations.terminal)
     for gains, rounding, _ in find_gain(cycles, Ledger()):
         if gains[states].max() + rounding < 0:
             return None, False

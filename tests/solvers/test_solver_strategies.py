@@ -12,9 +12,10 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 import patchjit as pj
+from patchjit.chains import linear
 from patchjit.checks import index_type
 from patchjit.kernel import threads
-from patchjit.solvers import linear, search
+from patchjit.solvers import search
 
 MODELS = {
     "garnet": partial(workloads.garnet, 500, 5, 20, 0.99),

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from patchjit.approximations.dynamics import key_of, outcome_of
 from patchjit.approximations.estimates import estimate
-from patchjit.approximations.rows import Rows, slot_of
+from patchjit.approximations.rows import QRows, slot_of
 from patchjit.kernel import either, helper, implements, prefetch
 from patchjit.patching.corrections import Corrections, corrections_have_room
 from patchjit.patching.lookahead import patched_step
@@ -62,7 +62,7 @@ class Sweeper(NamedTuple):
     tester: Tester
     queue: BackupQueue
     sources: Sources
-    seeds: Rows  # nonzero for the caller's seeds
+    seeds: QRows  # nonzero for the caller's seeds
 
 
 @implements(choose, Sweeper)

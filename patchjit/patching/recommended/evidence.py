@@ -128,7 +128,7 @@ def doubts_of(evidence: Evidence, entry: int) -> int:
 
 
 @helper
-def imagine(
+def simulated_successor(
     evidence: Evidence, model: Model, entry: int, state: int, action: int, generator: Generator
 ) -> int:
     """Draw a successor from the corrected model; -1 if the episode ends or nothing is known."""

@@ -10,7 +10,7 @@ from patchjit.kernel import kernel
 from patchjit.kernel.callbacks import raising_callback_errors
 from patchjit.patching.corrections import corrections_with_room
 from patchjit.patching.greedy import Greedy
-from patchjit.patching.learning import Answer, Learning, Storage
+from patchjit.patching.learning import ActiveLearner, Answer, Storage
 from patchjit.patching.methods import Recommended
 from patchjit.patching.patch import Patch, patch_of
 from patchjit.patching.problem import Problem
@@ -28,7 +28,7 @@ from patchjit.patching.recommended.pruning import needed_overrides
 from patchjit.structures.table import Table, discard, live_entries, new_table, room, with_room
 
 
-class Planning(Learning):
+class ActivePlanner(ActiveLearner):
     def __init__(self, problem: Problem, method: Recommended, seed: int) -> None:
         super().__init__(problem, method, seed)
         progress = np.zeros(1, PROGRESS)

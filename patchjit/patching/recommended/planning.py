@@ -33,8 +33,8 @@ from patchjit.patching.recommended.evidence import (
     UNPREDICTED,
     Evidence,
     doubts_of,
-    imagine,
     prior_share,
+    simulated_successor,
     weigh_step,
 )
 from patchjit.structures.random import Generator, below, uniform
@@ -50,7 +50,7 @@ PROGRESS = np.dtype(
         ("expected", np.int64),  # the state that the real episode should be in next
         ("length", np.int64),  # of the real episode so far, and of the longest
         ("longest", np.int64),
-        ("trial", np.int64),  # the imagined state, or NO_STATE
+        ("trial", np.int64),  # the simulated state, or NO_STATE
         ("weight", np.float64),  # of its origin
         ("weights", np.float64),  # of all trials so far
         ("cursor", np.int64),  # through the stored states
@@ -176,7 +176,9 @@ def _extend_trial(planner: Planner) -> None:
     now.trial = NO_STATE
     if trial_goes_on(planner, generator):
         entry = evidence_entry(planner, state, action)
-        now.trial = imagine(planner.evidence, planner.valued.model, entry, state, action, generator)
+        now.trial = simulated_successor(
+            planner.evidence, planner.valued.model, entry, state, action, generator
+        )
 
 
 @helper
@@ -191,7 +193,7 @@ def _back_up(planner: Planner, state: int, tried: int, thorough: bool) -> int:
     old, held = guess, usual
     if record != MISSING:
         old, held = stored.rows[record].value, stored.rows[record].action
-    best, chosen = worth(planner, state, held, old), held
+    best, chosen = q_value(planner, state, held, old), held
     rounding, least_gap = _ROUNDING * abs(old), planner.progress[0].least_gap
 
     rivals = planner.rivals
@@ -202,7 +204,7 @@ def _back_up(planner: Planner, state: int, tried: int, thorough: bool) -> int:
     for index in range(count):
         action = rivals[index]
         if action != held and (action != usual or index == 1):
-            value = worth(planner, state, action, old)
+            value = q_value(planner, state, action, old)
             if value > best + (-rounding if action == usual else rounding):
                 best, chosen = value, action
     if best == -np.inf:  # nothing but a losing loop is known, so far
@@ -222,7 +224,7 @@ def _back_up(planner: Planner, state: int, tried: int, thorough: bool) -> int:
 
 
 @helper
-def worth(planner: Planner, state: int, action: int, value: float) -> float:
+def q_value(planner: Planner, state: int, action: int, value: float) -> float:
     """The value of repeating an action until the state, now worth ``value``, is left."""
     valued, counts = planner.valued, planner.evidence.counts
     planner.backups[0] += 1

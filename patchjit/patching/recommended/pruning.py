@@ -19,8 +19,8 @@ from patchjit.approximations.estimates import estimate, estimated_action
 from patchjit.kernel import helper, kernel, reference
 from patchjit.kernel.pacing import Pace
 from patchjit.patching.q_patch import look_up
-from patchjit.patching.recommended.evidence import OUTCOMES, REWARDS, doubts_of, imagine
-from patchjit.patching.recommended.planning import Planner, evidence_entry, trial_goes_on, worth
+from patchjit.patching.recommended.evidence import OUTCOMES, REWARDS, doubts_of, simulated_successor
+from patchjit.patching.recommended.planning import Planner, evidence_entry, q_value, trial_goes_on
 from patchjit.structures.random import Generator, weighted
 from patchjit.structures.table import MISSING, find, live_entries
 
@@ -232,8 +232,8 @@ def _compare_actions(compiled: Planner, records: Any, scale: float, found: Any) 
         out.samples[1] = np.inf
         if own.action != usual:
             out.samples[1], out.squares[1], out.repeats[1] = _spread(planner, state, usual)
-            loss = worth(planner, state, own.action, own.value)
-            loss -= worth(planner, state, usual, own.value)
+            loss = q_value(planner, state, own.action, own.value)
+            loss -= q_value(planner, state, usual, own.value)
             if loss > _NEGLIGIBLE * abs(own.value):
                 out.loss = min(loss, 10 * (scale + abs(own.value)))  # endless, if it never leaves
 
@@ -296,7 +296,9 @@ def _imagine_steps(
             now.total += 0.0 if guess == -np.inf else guess
         now.state = NO_STATE
         if trial_goes_on(planner, generator):
-            now.state = imagine(planner.evidence, model, entry, state, action, generator)
+            now.state = simulated_successor(
+                planner.evidence, model, entry, state, action, generator
+            )
         if now.state == NO_STATE:
             now.trials += 1
             now.sum += now.total

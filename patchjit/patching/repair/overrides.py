@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from patchjit.chains.policies import as_policy
 from patchjit.checks import EPSILON, check_number, signed, whole_number
 from patchjit.errors import ConvergenceError, ModelError
 from patchjit.models.mdp import MDP
@@ -16,11 +17,10 @@ from patchjit.patching.repair.results import Overrides, Repair, fingerprint, wit
 from patchjit.progress import Progress
 from patchjit.solvers.evaluation import evaluate
 from patchjit.solvers.exact import solve
-from patchjit.solvers.policies import as_policy
 from patchjit.solvers.results import Solution
 
 if TYPE_CHECKING:
-    from patchjit.patching.repair.trials import Trial, Workshop
+    from patchjit.patching.repair.trials import Assessor, Trial
 
 _FINEST = 1e-10  # the least error asked of the optimum, as a share of its largest value
 _SHARE_OF_LOSS = 1e-3  # that the optimum's error may take
@@ -57,7 +57,7 @@ def repair(
     """
     # SciPy takes long to import.
     from patchjit.patching.repair.search import PatchSearch
-    from patchjit.patching.repair.trials import Workshop
+    from patchjit.patching.repair.trials import Assessor
 
     if not isinstance(mdp, MDP):
         raise TypeError(f"repair needs an MDP, such as a problem's mdp, not {type(mdp).__name__}")
@@ -66,19 +66,19 @@ def repair(
     given = as_policy(mdp, policy)
     optimum = _optimum(mdp, max_loss, progress)
     floor = 4 * optimum.error_bound + _FINEST * _scale(optimum) / 100
-    shop = Workshop(optimum, given, as_policy(mdp, optimum), floor / 16)
+    assessor = Assessor(optimum, given, as_policy(mdp, optimum), floor / 16)
     with Progress("Repairing", None, " patches", progress) as bar:
-        search = PatchSearch(shop, max(allowed - floor, floor), room, bar)
+        search = PatchSearch(assessor, max(allowed - floor, floor), room, bar)
         first = search.best
         before = _Proven(math.nan, math.inf)
         with contextlib.suppress(ConvergenceError):  # it may take too long to end for any proof
-            before = _prove(optimum, shop, given.array, first)
+            before = _prove(optimum, assessor, given.array, first)
         trial, proven = first, before
         for _ in range(_ATTEMPTS):
             if proven.loss_bound <= max(allowed, floor):
                 break
             trial = search.run()
-            proven = _prove(optimum, shop, given.array, trial)
+            proven = _prove(optimum, assessor, given.array, trial)
             if not allowed or trial.loss > search.max_loss or trial.endless:
                 break
             search.max_loss -= 2 * max(proven.loss_bound - allowed, 0)
@@ -89,7 +89,7 @@ def repair(
         )
     if signed(mdp, proven.expected) <= signed(mdp, before.expected) and not trial.endless:
         trial, proven = first, before
-    patch = _overrides(mdp, shop, given.array, trial)
+    patch = _overrides(mdp, assessor, given.array, trial)
     curve = _curve(optimum, search.losses, before.expected, len(patch), proven.expected)
     return Repair(
         mdp=mdp,
@@ -123,11 +123,11 @@ def _optimum(mdp: MDP, max_loss: float | None, progress: bool | None) -> Solutio
     return optimum
 
 
-def _prove(optimum: Solution, shop: Workshop, given: NDArray[Any], trial: Trial) -> _Proven:
+def _prove(optimum: Solution, assessor: Assessor, given: NDArray[Any], trial: Trial) -> _Proven:
     mdp = optimum.mdp
     if trial.endless:
         return _Proven(signed(mdp, -math.inf), math.inf)
-    states = shop.overridden(trial.rows)
+    states = assessor.overridden(trial.rows)
     policy = with_overrides(given, states, mdp.pair_action[trial.rows[states]])
     # What is done where the start never leads changes nothing, but could defeat the proof.
     unseen = np.flatnonzero(trial.visits[: mdp.n_states] == 0)
@@ -137,9 +137,11 @@ def _prove(optimum: Solution, shop: Workshop, given: NDArray[Any], trial: Trial)
     return _Proven(score.expected, float(loss + optimum.error_bound + score.error_bound + rounding))
 
 
-def _overrides(mdp: MDP, shop: Workshop, given: NDArray[Any], trial: Trial) -> Overrides:
-    states = shop.overridden(trial.rows)
-    gains = np.where(shop.risks_for_ever(trial, states), math.inf, shop.gains(trial, states))
+def _overrides(mdp: MDP, assessor: Assessor, given: NDArray[Any], trial: Trial) -> Overrides:
+    states = assessor.overridden(trial.rows)
+    gains = np.where(
+        assessor.risks_for_ever(trial, states), math.inf, assessor.gains(trial, states)
+    )
     order = np.lexsort((-trial.visits[states], -gains))
     states = states[order]
     actions = mdp.pair_action[trial.rows[states]].astype(np.int64)
@@ -149,7 +151,7 @@ def _overrides(mdp: MDP, shop: Workshop, given: NDArray[Any], trial: Trial) -> O
         state_labels=list(map(mdp.state_label, states.tolist())),
         old_labels=[
             mdp.action_label(mdp.pair_action[row]) if row < mdp.n_pairs else None
-            for row in shop.given_rows[states].tolist()
+            for row in assessor.given_rows[states].tolist()
         ],
         action_labels=list(map(mdp.action_label, actions.tolist())),
         visits=np.where(trial.trap[states] >= 0, math.inf, trial.visits[states]),

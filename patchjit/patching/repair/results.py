@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from patchjit.chains.policies import as_policy
 from patchjit.checks import frozen, signed
 from patchjit.errors import ModelError
 from patchjit.models.mdp import MDP
-from patchjit.solvers.policies import as_policy
 from patchjit.solvers.results import Result
 
 if TYPE_CHECKING:

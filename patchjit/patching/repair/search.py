@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from patchjit.patching.repair.trials import LEAK, Rows, Trial, Workshop, reach_order
+from patchjit.patching.repair.trials import LEAK, Assessor, Choices, Trial, reach_order
 from patchjit.progress import Progress
 
 # Foresight is how much of the way to their optimal values other states are assumed to get.
@@ -27,22 +27,22 @@ _SMALL_WORK = 100_000  # for one trial; larger models take fewer and longer step
 class PatchSearch:
     """``best`` is the smallest patch within ``max_loss``, or else the best in ``max_size``."""
 
-    def __init__(self, shop: Workshop, max_loss: float, max_size: int, bar: Progress) -> None:
-        self._shop, self._max_size, self._bar = shop, max_size, bar
+    def __init__(self, assessor: Assessor, max_loss: float, max_size: int, bar: Progress) -> None:
+        self._assessor, self._max_size, self._bar = assessor, max_size, bar
         self.max_loss = max_loss
-        self._essential = np.zeros(shop.count, np.bool_)  # taking these away has made a trap
+        self._essential = np.zeros(assessor.count, np.bool_)  # taking these away has made a trap
         self._trials = 0
         self.losses: dict[int, float] = {}  # the least found with each size
-        self.best = self._note(shop.assess(shop.given_rows))
+        self.best = self._note(assessor.assess(assessor.given_rows))
 
     @property
     def _largeness(self) -> float:
-        return max(1.0, self._shop.solver.work / _SMALL_WORK)
+        return max(1.0, self._assessor.solver.work / _SMALL_WORK)
 
     def run(self) -> Trial:
         self._grow()
         self._exchange()
-        return self._shop.without_unvisited(self.best)
+        return self._assessor.without_unvisited(self.best)
 
     def _meets(self, trial: Trial) -> bool:
         return trial.loss <= self.max_loss and not trial.endless
@@ -61,18 +61,18 @@ class PatchSearch:
         self.losses[trial.size] = min(self.losses.get(trial.size, math.inf), loss)
         return trial
 
-    def _try(self, near: Trial, states: Any, rows: Rows) -> Trial:
+    def _try(self, near: Trial, states: Any, rows: Choices) -> Trial:
         if not len(states):
             return near
         changed = near.rows.copy()
         changed[states] = rows[states]
-        trial = self._note(self._shop.assess(changed, near))
+        trial = self._note(self._assessor.assess(changed, near))
         self.best = min(self.best, trial, key=self._rank)
         return trial
 
     def _grow(self) -> None:
         """Each step makes more states optimal, so this ends; but a step alone may do harm."""
-        shop, trial = self._shop, self.best
+        assessor, trial = self._assessor, self.best
         while not self._meets(trial) and (room := self._max_size - trial.size) > 0:
             growth = min(_GROWTH * self._largeness, _FASTEST_GROWTH)
             count = min(int(growth * trial.size) + 1, room)
@@ -85,7 +85,7 @@ class PatchSearch:
             if not len(states):
                 return
             trial = self._try(
-                trial, np.append(states, self._onward(trial, states, count)), shop.optimal_rows
+                trial, np.append(states, self._onward(trial, states, count)), assessor.optimal_rows
             )
 
     def _exchange(self) -> None:
@@ -118,23 +118,23 @@ class PatchSearch:
             states = np.append(states, onward[trial.visits[onward] == 0])
         trial = self._try(trial, states, rows)
         if trial.endless:
-            trial = self._try(trial, self._escapes(trial), self._shop.optimal_rows)
+            trial = self._try(trial, self._escapes(trial), self._assessor.optimal_rows)
         return trial
 
     def _drop(self, trial: Trial, count: int) -> Trial:
         """The least useful: ``count`` of them, or as many as the allowed loss seems to cover."""
-        shop = self._shop
-        states = shop.overridden(trial.rows)
+        assessor = self._assessor
+        states = assessor.overridden(trial.rows)
         states = states[~self._essential[states] | (trial.visits[states] == 0)]
-        gains = np.maximum(shop.gains(trial, states), 0)
+        gains = np.maximum(assessor.gains(trial, states), 0)
         order = np.argsort(gains, kind="stable")
         spare = np.searchsorted(
             np.cumsum(gains[order]), max(self.max_loss - trial.loss, 0), "right"
         )
         states = states[order[: max(count, spare)]]
-        lean = self._try(trial, states, shop.given_rows)
+        lean = self._try(trial, states, assessor.given_rows)
         if lean.endless and not trial.endless:
-            trapping = lean.losing | (lean.chain @ shop.doomed > 0)
+            trapping = lean.losing | (lean.chain @ assessor.doomed > 0)
             states = states[trapping[states] & (lean.visits[states] > 0)]
             self._essential[states] = True
             lean = self._try(lean, states, trial.rows)
@@ -142,41 +142,43 @@ class PatchSearch:
 
     def _additions(
         self, trial: Trial, count: int, foresight: float, wanted: float
-    ) -> tuple[Any, Rows, bool]:
+    ) -> tuple[Any, Choices, bool]:
         """Up to ``count`` new states and any overridden ones to change; rows; if that will do."""
-        shop = self._shop
-        values = trial.values + foresight * (shop.optimal_values - trial.values)
-        states, rows = shop.free[trial.visits[shop.free] > 0], shop.optimal_rows.copy()
+        assessor = self._assessor
+        values = trial.values + foresight * (assessor.optimal_values - trial.values)
+        states, rows = assessor.free[trial.visits[assessor.free] > 0], assessor.optimal_rows.copy()
         if foresight < 1:
-            rows[states] = shop.best_rows(states, values)
-        gains = np.zeros(shop.count)
-        gains[states] = trial.visits[states] * shop.advantages(states, rows, trial.rows, values)
+            rows[states] = assessor.best_rows(states, values)
+        gains = np.zeros(assessor.count)
+        gains[states] = trial.visits[states] * assessor.advantages(states, rows, trial.rows, values)
         exits, stakes = self._exits(trial, ~trial.losing)
-        gains[exits], rows[exits] = stakes, shop.optimal_rows[exits]
+        gains[exits], rows[exits] = stakes, assessor.optimal_rows[exits]
         states = np.flatnonzero(gains > 1e-9 * max(trial.loss, 0))
-        fresh = trial.rows[states] == shop.given_rows[states]
+        fresh = trial.rows[states] == assessor.given_rows[states]
         new = states[fresh][np.argsort(-gains[states[fresh]], kind="stable")[: max(count, 0)]]
         needed = np.searchsorted(np.cumsum(gains[new]), wanted) + 1 if wanted > 0 else 0
         return np.append(new[:needed], states[~fresh]), rows, bool(needed <= len(new))
 
     def _escapes(self, trial: Trial) -> Any:
         """States to make optimal so as to avoid losing for ever, the most urgent first."""
-        shop = self._shop
+        assessor = self._assessor
         exits, stakes = self._exits(trial, trial.losing)
-        chances = trial.chain @ shop.doomed
+        chances = trial.chain @ assessor.doomed
         brinks = np.flatnonzero((chances > 0) & (trial.visits > 0))
-        stakes = np.append(stakes, (chances * trial.visits)[brinks] * shop.penalty)
+        stakes = np.append(stakes, (chances * trial.visits)[brinks] * assessor.penalty)
         return np.append(exits, brinks)[np.argsort(-stakes, kind="stable")]
 
     def _exits(self, trial: Trial, within: Any) -> tuple[Any, Any]:
         """The state to make optimal in each trap that can be reached, and what that trap loses."""
-        shop = self._shop
+        assessor = self._assessor
         inside = np.flatnonzero(within & (trial.trap >= 0) & (trial.visits > 0))
-        lost = LEAK * trial.visits[inside] * (shop.optimal_values - trial.values)[inside]
+        lost = LEAK * trial.visits[inside] * (assessor.optimal_values - trial.values)[inside]
         stakes = np.bincount(trial.trap[inside], lost)
-        states = inside[trial.rows[inside] != shop.optimal_rows[inside]]
-        regrets = shop.advantages(states, shop.optimal_rows, trial.rows, shop.optimal_values)
-        urgency = trial.visits[states] * (regrets + shop.precision)
+        states = inside[trial.rows[inside] != assessor.optimal_rows[inside]]
+        regrets = assessor.advantages(
+            states, assessor.optimal_rows, trial.rows, assessor.optimal_values
+        )
+        urgency = trial.visits[states] * (regrets + assessor.precision)
         states = states[np.argsort(-urgency, kind="stable")]
         traps, firsts = np.unique(trial.trap[states], return_index=True)
         return states[firsts], stakes[traps]
@@ -188,5 +190,5 @@ class PatchSearch:
         """
         if count <= 0:
             return states[:0]
-        route = reach_order(self._shop.optimal_chain, states)[len(states) :]
-        return route[trial.rows[route] != self._shop.optimal_rows[route]][:count]
+        route = reach_order(self._assessor.optimal_chain, states)[len(states) :]
+        return route[trial.rows[route] != self._assessor.optimal_rows[route]][:count]

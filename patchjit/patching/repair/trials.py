@@ -14,16 +14,16 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from patchjit.chains.policies import Policy, chain_of
 from patchjit.checks import frozen, signed
 from patchjit.kernel import kernel
 from patchjit.kernel.threads import run_blocks
+from patchjit.models.equations import Equations, backup, system_of
 from patchjit.models.export import spans
 from patchjit.patching.repair.linear import ChainSolver
-from patchjit.solvers.policies import Policy, chain_of
 from patchjit.solvers.results import Solution
-from patchjit.solvers.system import Equations, backup, system_of
 
-Rows = NDArray[np.int64]  # for each state, the row of the equations that it follows
+Choices = NDArray[np.int64]  # for each state, the row of the equations that it follows
 
 LEAK = 0.05  # a trap is treated as if each step had this chance to end it, at a penalty
 _PENALTY = 10  # of the largest optimal value
@@ -35,7 +35,7 @@ _LOSS_PRECISION = 1e-5
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
-    rows: Rows
+    rows: Choices
     size: int
     loss: float  # against the optimum, with a penalty for being trapped
     endless: bool  # whether the true loss is infinite
@@ -46,18 +46,18 @@ class Trial:
     chain: Any
 
 
-class Workshop:
+class Assessor:
     """A model, its optimum and the given policy, all as rows of one set of equations."""
 
     def __init__(self, optimum: Solution, policy: Policy, best: Policy, precision: float) -> None:
         mdp = optimum.mdp
         self.equations = equations = system_of(mdp).equations
-        self.count = len(equations.pinned)
+        self.count = len(equations.terminal)
         self.precision = precision
         self.start = self._padded(mdp.start)
         values = self._padded(signed(mdp, optimum.values))
         self.doomed = values == -np.inf
-        self.free = np.flatnonzero(~equations.pinned & ~self.doomed)
+        self.free = np.flatnonzero(~equations.terminal & ~self.doomed)
         self.penalty = _PENALTY * max(np.abs(values[~self.doomed]).max(), 1.0)
         self.optimal_values = np.where(self.doomed, -self.penalty, values)
         self.optimal_rows, self.given_rows = self._rows_of(best), self._rows_of(policy)
@@ -69,7 +69,7 @@ class Workshop:
     def _padded(self, values: Any) -> NDArray[np.float64]:
         return np.append(values, np.zeros(self.count - len(values)))
 
-    def _rows_of(self, policy: Policy) -> Rows:
+    def _rows_of(self, policy: Policy) -> Choices:
         rows, acting = np.zeros(self.count, np.int64), np.flatnonzero(np.diff(policy.first))
         rows[acting] = policy.pairs[policy.first[acting]]
         return rows
@@ -86,14 +86,16 @@ class Workshop:
             joined[name] = frozen(np.append(getattr(model, name), added))
         self.equations = model._replace(**joined)
 
-    def overridden(self, rows: Rows) -> NDArray[np.int64]:
+    def overridden(self, rows: Choices) -> NDArray[np.int64]:
         return np.flatnonzero(rows != self.given_rows)
 
     @cached_property
     def optimal_chain(self) -> Any:
         return self._chain(self.optimal_rows)
 
-    def advantages(self, states: Any, rows: Rows, others: Rows, values: Any) -> NDArray[np.float64]:
+    def advantages(
+        self, states: Any, rows: Choices, others: Choices, values: Any
+    ) -> NDArray[np.float64]:
         """How much more ``rows`` earn than ``others`` in one step from these states."""
         result = np.empty(len(states))
         _fill_advantages(self.equations, rows[states], others[states], frozen(values), result)
@@ -114,7 +116,7 @@ class Workshop:
         rows = np.where(trial.visits > 0, trial.rows, self.given_rows)
         return self.assess(rows, trial, precise=True)
 
-    def best_rows(self, states: Any, values: Any) -> Rows:
+    def best_rows(self, states: Any, values: Any) -> Choices:
         rows = np.empty(len(states), np.int64)
         work = len(states) * self.equations.n_transitions // self.count
         run_blocks(
@@ -122,7 +124,7 @@ class Workshop:
         )
         return rows
 
-    def assess(self, rows: Rows, near: Trial | None = None, precise: bool = False) -> Trial:
+    def assess(self, rows: Choices, near: Trial | None = None, precise: bool = False) -> Trial:
         """``near`` is a trial of similar rows, to start from."""
         chain = self._chain(rows)
         reached = reachable(chain, self.start > 0)
@@ -166,7 +168,7 @@ class Workshop:
                 break
         return answers
 
-    def _chain(self, rows: Rows) -> Any:
+    def _chain(self, rows: Choices) -> Any:
         equations, taken = self.equations, rows[self.free]
         entries, _ = spans(equations.row_start[taken], equations.row_stop[taken])
         indptr = np.zeros(self.count + 1, np.int64)

@@ -13,12 +13,12 @@ import numpy as np
 from numba import int64, uint64
 from numpy.typing import NDArray
 
+from patchjit.graphs.reachability import layers_of
 from patchjit.kernel import helper, kernel
 from patchjit.kernel.instructions import lowest_bit, prefetch
-from patchjit.solvers.reachability import layers_of
+from patchjit.models.equations import Equations
 from patchjit.solvers.search import Search
 from patchjit.solvers.sweeps import Target, typical
-from patchjit.solvers.system import Equations
 
 _FIRST_WINDOW = 32  # layers
 _WIDENING = 8  # layers, each time that a change reaches back behind the window
@@ -76,7 +76,7 @@ def solve_outward(search: Search, target: Target) -> None:
     rounding = search.equations.precision * largest
     threshold = max(_MARGIN * max(target.absolute, target.relative * largest), rounding)
     settled = _run(search, front, 0.0, threshold, _sweeps_worth_making(front))
-    if not settled and not system.anchored:
+    if not settled and not system.has_terminal:
         values[:] = earlier
     search.sweep()
 
@@ -105,7 +105,7 @@ def spread_edit(search: Search, target: Target) -> bool:
 def spread_outliers(search: Search, target: Target) -> bool:
     """Follow up the changes that stand out, if they are few. False if that proves long work."""
     space = search.space
-    offset = 0.0 if search.system.anchored else typical(space.values - space.swept)
+    offset = 0.0 if search.system.has_terminal else typical(space.values - space.swept)
     wanted = max(search.wanted_in_the_end(target, offset), _OUTSTANDING * search.residual)
     front = _front_of_changes(search, offset, wanted)
     if front is None:
@@ -122,7 +122,7 @@ def _front_of_changes(search: Search, offset: float, least: float) -> _Front | N
     count = _find_moved(space.values, space.swept, offset, 0.95 * least, moved)
     if count == len(moved):
         return None
-    front = _new_front(search, hold_roots=system.anchored)
+    front = _new_front(search, hold_roots=system.has_terminal)
     front.cursor[_ENTERED] = system.n_states
     space.values[:] = front.told[:] = space.swept
     front.waiting[front.rank[moved[:count]]] = True

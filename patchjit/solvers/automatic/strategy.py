@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from patchjit.kernel import kernel
+from patchjit.models.equations import Equations, backup
 from patchjit.solvers.automatic.front import solve_outward, spread_edit, spread_outliers
 from patchjit.solvers.newton import Newton, approach_by_discounts
 from patchjit.solvers.search import Patience, Search
 from patchjit.solvers.sweeps import Target
-from patchjit.solvers.system import Equations, backup
 
 _SPARSE = 48  # transitions a state; up to here, finding the predecessors is cheap
 _SETUP_WORK = 400_000  # transitions; about what setting up any other method costs
@@ -32,16 +32,16 @@ def converge(search: Search, target: Target) -> None:
     cold = search.residual == np.inf and not search.warm
     if search.residual == np.inf and search.warm:
         search.sweep()
-        if sparse and system.anchored and not search.finished(target):
+        if sparse and system.has_terminal and not search.finished(target):
             cold = not spread_edit(search, target)
-    if cold and sparse and system.anchored:
+    if cold and sparse and system.has_terminal:
         solve_outward(search, target)
         cold = False
-    if sparse and system.anchored and not search.finished(target):
+    if sparse and system.has_terminal and not search.finished(target):
         spread_outliers(search, target)
     _sweep_while_fast(search, target)
     outward = cold and system.has_choices and not search.finished(target)
-    if outward and (system.anchored or (sparse and _mostly_tied(search))):
+    if outward and (system.has_terminal or (sparse and _mostly_tied(search))):
         solve_outward(search, target)
         cold = False
     _iterate_policies(search, target, sparse, may_restart=cold and sparse)
@@ -73,7 +73,7 @@ def _sweep_while_fast(search: Search, target: Target) -> None:
 def _path_sweeps(search: Search) -> int:
     """How long to wait for a residual that stays flat until paths begin to reach the ends."""
     system = search.system
-    if not system.anchored:
+    if not system.has_terminal:
         return 0
     if not system.has_choices:
         return _CHAIN_SWEEPS
@@ -84,7 +84,7 @@ def _path_sweeps(search: Search) -> int:
 def _fans_out(search: Search) -> bool:
     """Whether the greedy policy scatters like a random graph, and so will soon mix after all."""
     system = search.system
-    if system.anchored or system.n_states < 2 * _FAN_STATES or system.row_length > _FAN_ROWS:
+    if system.has_terminal or system.n_states < 2 * _FAN_STATES or system.row_length > _FAN_ROWS:
         return False
     queue, seen = np.empty(_FAN_STATES, np.uint32), np.zeros(system.n_states, np.bool_)
     return _fills(search.equations, search.space.chosen, system.n_states // 2, queue, seen)

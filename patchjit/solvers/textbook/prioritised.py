@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from patchjit.kernel import helper, kernel
 from patchjit.kernel.threads import run_blocks
+from patchjit.models.equations import Equations, backup
 from patchjit.solvers.search import Search
 from patchjit.solvers.starts import proper_choices
-from patchjit.solvers.system import Equations, backup
 from patchjit.solvers.textbook.sweeping import best_pair
 from patchjit.structures import heap
 
@@ -59,7 +59,7 @@ def _queue_states(
 ) -> None:
     for state in range(first, stop):
         best[state] = _greatest(q, equations.first_pair[state], equations.first_pair[state + 1])
-        if not equations.pinned[state]:
+        if not equations.terminal[state]:
             heap.push(queue, state, abs(best[state] - values[state]), -state)
 
 
@@ -82,7 +82,7 @@ def _sweep_by_priority(
             pair = uint64(incoming.pairs[index])
             source, before = int64(incoming.owner[pair]), q[pair]
             q[pair] = backup(equations, pair, values)
-            if max(before, q[pair]) >= best[source] and not equations.pinned[source]:
+            if max(before, q[pair]) >= best[source] and not equations.terminal[source]:
                 best[source] = _greatest(q, first_pair[source], first_pair[source + 1])
                 heap.push(queue, source, abs(best[source] - values[source]), -source)
         backups += incoming.first[state + 1] - incoming.first[state]
@@ -100,7 +100,7 @@ class Backward:
         self._search, self._sweeps = search, 0
         self._incoming = _Incoming(*system.inverse, system.pair_state)
         self._chosen = proper_choices(system)
-        self._ends = system.equations.pinned.nonzero()[0]
+        self._ends = system.equations.terminal.nonzero()[0]
         self._queue = np.empty(system.n_states, np.int64)
         self._queue[: len(self._ends)] = self._ends
 
@@ -109,7 +109,7 @@ class Backward:
         # Ever longer runs keep the history short.
         for _ in range(1 + min(self._sweeps // 8, 1000)):
             self._sweeps += 1
-            seen, cursor = search.equations.pinned.copy(), np.array([len(self._ends), 0])
+            seen, cursor = search.equations.terminal.copy(), np.array([len(self._ends), 0])
             walk = (self._chosen, self._incoming, self._queue, seen, cursor)
             arguments = (search.equations, search.values, *walk)
             residual = max(run_blocks(_search_back, len(seen), search.work, 1, *arguments))
@@ -140,7 +140,7 @@ def _search_back(
             queue[length], seen[unseen] = unseen, True
             length += 1
         state = queue[head]
-        if not equations.pinned[state]:
+        if not equations.terminal[state]:
             chosen[state], best = best_pair(equations, state, values, chosen[state])
             residual = max(residual, abs(best - values[state]))
             values[state] = best

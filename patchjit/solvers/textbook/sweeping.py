@@ -13,11 +13,11 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
+from patchjit.graphs.reachability import make_proper
 from patchjit.kernel import helper, kernel
-from patchjit.solvers.reachability import make_proper
+from patchjit.models.equations import Equations, backup
 from patchjit.solvers.search import CALL_WORK, Patience, Search
 from patchjit.solvers.sweeps import Target, spread
-from patchjit.solvers.system import Equations, backup
 
 FULL, BAO, BAO_ONCE, _EVALUATE, _IMPROVE = range(5)
 _STALLED = 2_000_000  # sweeps with no new low in the residual
@@ -158,7 +158,7 @@ def _sweep_states(
     values, chosen, _, _, cursor = sweeps
     state, residual, backups = int(cursor[_POSITION]), cursor[_SO_FAR], 0
     while backups < budget:
-        if not equations.pinned[state]:
+        if not equations.terminal[state]:
             before = values[state]
             if rule == _EVALUATE:
                 values[state] = backup(equations, chosen[state], values)

@@ -12,9 +12,9 @@ import numpy as np
 from numba import int64, uint64
 from numpy.typing import NDArray
 
+from patchjit.chains.matrix import Matrix
 from patchjit.kernel import kernel
 from patchjit.kernel.threads import run_blocks
-from patchjit.solvers.matrix import Matrix
 
 
 class _Band(NamedTuple):

@@ -32,7 +32,9 @@ class Equations(NamedTuple):
     row_stop: NDArray[np.integer]
     successors: NDArray[np.uint32]
     probabilities: NDArray[np.float64]
-    pinned: NDArray[np.bool_]  # states that keep their value, such as ends; all others have a pair
+    terminal: NDArray[
+        np.bool_
+    ]  # states that keep their value, such as ends; all others have a pair
     discount: float
     precision: float  # bounds the error of a backup, relative to the largest value
     reward_error: float  # bounds the error of a reward
@@ -51,9 +53,9 @@ class System:
     ) -> None:
         self.equations = equations
         self.describe = describe
-        self.n_states = len(equations.pinned)
+        self.n_states = len(equations.terminal)
         self.n_pairs = len(equations.rewards)
-        self.anchored = bool(np.count_nonzero(equations.pinned))
+        self.has_terminal = bool(np.count_nonzero(equations.terminal))
         self.row_length = max(1.0, equations.n_transitions / max(self.n_pairs, 1))  # on average
         self.layers: Any = None  # kept here by `reachability.layers_of`
         self._find_predecessors = predecessors
@@ -83,12 +85,12 @@ class System:
         return frozen(np.repeat(states, np.diff(self.equations.first_pair)))
 
     def replace(self, **changes: Any) -> System:
-        """The same transitions with other rewards, pinned states or discount."""
+        """The same transitions with other rewards, terminal states or discount."""
         equations = self.equations._replace(**_read_only(changes))
         return System(equations, self.describe, lambda: self.predecessors)
 
     def select(self, pairs: Any, owners: Any, **changes: Any) -> System:
-        """Only these pairs, for these rising states. A state left with none is pinned."""
+        """Only these pairs, for these rising states. A state left with none is terminal."""
         given = self.equations
         counts = np.bincount(owners, minlength=self.n_states)
         fields = {
@@ -96,14 +98,14 @@ class System:
             "rewards": given.rewards[pairs],
             "row_start": given.row_start[pairs],
             "row_stop": given.row_stop[pairs],
-            "pinned": given.pinned | (counts == 0),
+            "terminal": given.terminal | (counts == 0),
         }
         fields["n_transitions"] = int((fields["row_stop"] - fields["row_start"]).sum())
         return System(given._replace(**_read_only(fields | changes)), self.describe)
 
     def following(self, chosen: NDArray[np.int64]) -> System:
         """The Markov chain of one pair for each free state."""
-        free = np.flatnonzero(~self.equations.pinned)
+        free = np.flatnonzero(~self.equations.terminal)
         return self.select(chosen[free], free)
 
     def pair_values(
@@ -129,11 +131,11 @@ def backup_precision(mdp: MDP, terms: int) -> float:
 
 
 def system_of(mdp: MDP) -> System:
-    first_pair, successors, pinned = mdp.first_pair, mdp.successors, mdp.ends
+    first_pair, successors, terminal = mdp.first_pair, mdp.successors, mdp.ends
     if mdp.ended is not None:
         first_pair = frozen(np.append(first_pair, mdp.n_pairs))
         successors = frozen(np.where(mdp.ended, np.uint32(mdp.n_states), successors))
-        pinned = frozen(np.append(pinned, True))
+        terminal = frozen(np.append(terminal, True))
     equations = Equations(
         first_pair,
         mdp.rewards,
@@ -141,7 +143,7 @@ def system_of(mdp: MDP) -> System:
         mdp.row_stop,
         successors,
         mdp.probabilities,
-        pinned,
+        terminal,
         mdp.discount,
         backup_precision(mdp, mdp.longest_row),
         0.0,

@@ -1,4 +1,4 @@
-"""Graph searches over a system: what can reach its pinned states, and what can avoid them."""
+"""Graph searches over a system: what can reach its terminal states, and what can avoid them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from numba import int64, uint64
 from numpy.typing import NDArray
 
 from patchjit.kernel import kernel
-from patchjit.solvers.system import Equations, System
+from patchjit.models.equations import Equations, System
 
 Mask = NDArray[np.bool_]
 
@@ -52,16 +52,16 @@ def _search_back(
 
 
 def steps_to_end(system: System) -> Layers:
-    """Outward from the pinned states."""
-    if system.layers is not None and system.anchored and system.equations.discount == 1:
+    """Outward from the terminal states."""
+    if system.layers is not None and system.has_terminal and system.equations.discount == 1:
         return system.layers
-    return search_back(system, system.equations.pinned.nonzero()[0])
+    return search_back(system, system.equations.terminal.nonzero()[0])
 
 
 def layers_of(system: System, values: NDArray[np.float64]) -> Layers:
     """Every state, outward from where good policies lead: the ends, or else the best state."""
     if system.layers is None:
-        roots = system.equations.pinned.nonzero()[0] if system.anchored else [values.argmax()]
+        roots = system.equations.terminal.nonzero()[0] if system.has_terminal else [values.argmax()]
         system.layers = search_back(system, roots, everywhere=True)
     return system.layers
 
@@ -121,12 +121,12 @@ def avoid_dead_ends(system: System) -> tuple[Mask, Mask] | None:
     if len(layers.order) == system.n_states:
         system.layers = layers
         return None
-    kept = ~system.equations.pinned[system.pair_state]
+    kept = ~system.equations.terminal[system.pair_state]
     doomed = layers.depth < 0
     while True:
         withdraw(system, kept, doomed)
         pairs = np.flatnonzero(kept)
-        safe = system.select(pairs, system.pair_state[pairs], pinned=system.equations.pinned)
+        safe = system.select(pairs, system.pair_state[pairs], terminal=system.equations.terminal)
         cut_off = steps_to_end(safe).depth < 0
         if not (cut_off & ~doomed).any():
             return kept, doomed

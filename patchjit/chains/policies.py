@@ -13,9 +13,9 @@ from patchjit.checks import SUM_TOLERANCE, frozen, index_type
 from patchjit.errors import ModelError
 from patchjit.kernel import kernel
 from patchjit.kernel.threads import run_blocks
+from patchjit.models.equations import ROUNDOFF, Equations, System, backup_precision
 from patchjit.models.graph import Rows
 from patchjit.models.mdp import MDP
-from patchjit.solvers.system import ROUNDOFF, Equations, System, backup_precision
 
 
 class Policy(NamedTuple):
@@ -138,9 +138,9 @@ def chain_of(mdp: MDP, policy: Policy) -> System:
     """The Markov chain that a policy makes of a model, with repeated successors merged."""
     count = mdp.n_states + (mdp.ended is not None)
     size = int((mdp.row_stop[policy.pairs] - mdp.row_start[policy.pairs]).sum())
-    pinned = np.ones(count, np.bool_)
-    pinned[: mdp.n_states] = mdp.ends
-    first_pair = np.concatenate(([0], (~pinned).cumsum()))
+    terminal = np.ones(count, np.bool_)
+    terminal[: mdp.n_states] = mdp.ends
+    first_pair = np.concatenate(([0], (~terminal).cumsum()))
     offsets = np.zeros(first_pair[-1] + 1, index_type(size))
     rewards, successors, weights = (
         np.empty(first_pair[-1]),
@@ -159,7 +159,7 @@ def chain_of(mdp: MDP, policy: Policy) -> System:
         offsets[1:],
         successors[:used],
         weights[:used],
-        pinned,
+        terminal,
     )
     precision = backup_precision(mdp, 2 * widest * (mdp.longest_row + 1))
     reward_error = 2 * (widest + 1) * ROUNDOFF * mixed

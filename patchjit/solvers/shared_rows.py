@@ -13,8 +13,8 @@ from numba import int64, uint64
 from patchjit.kernel import helper, kernel
 from patchjit.kernel.instructions import prefetch
 from patchjit.kernel.threads import run_blocks
+from patchjit.models.equations import Equations, System, row_mean
 from patchjit.solvers.sweeps import Workspace
-from patchjit.solvers.system import Equations, System, row_mean
 from patchjit.structures import table
 
 _FEWEST_ACTIONS = 16
@@ -22,44 +22,44 @@ _SHORTEST_ROWS = 4
 _AHEAD = 256  # transitions between asking for one and reading it
 
 
-class Twins:
-    def __init__(self, equations: Equations, twin: Any, distinct: Any) -> None:
+class SharedRows:
+    def __init__(self, equations: Equations, original: Any, distinct: Any) -> None:
         self._equations = equations
-        self._twin = twin  # (pairs,) one of `distinct` with the same row
+        self._original = original  # (pairs,) one of `distinct` with the same row
         self._distinct = distinct
 
     def improve(self, space: Workspace, tie: float, threads: int | None) -> list[tuple[int, int]]:
         """A whole greedy sweep. The means take the place of the ceilings, which go unused."""
-        equations, count, pairs = self._equations, len(self._distinct), len(self._twin)
+        equations, count, pairs = self._equations, len(self._distinct), len(self._original)
         work = count * equations.n_transitions // pairs
         run_blocks(_take_means, count, work, threads, equations, self._distinct, space)
         return run_blocks(
-            _choose, len(space.values), pairs, threads, equations, self._twin, space, tie
+            _choose, len(space.values), pairs, threads, equations, self._original, space, tie
         )
 
 
-def find_twins(system: System, threads: int | None) -> Twins | None:
+def find_shared_rows(system: System, threads: int | None) -> SharedRows | None:
     """None unless most rows of a sample are repeats."""
     equations, pairs = system.equations, system.n_pairs
     many = _FEWEST_ACTIONS * system.n_states <= pairs < 2**32
     if not many or system.row_length < _SHORTEST_ROWS:
         return None
-    twin, own = np.empty(pairs, np.uint32), np.zeros(pairs, np.bool_)
+    original, own = np.empty(pairs, np.uint32), np.zeros(pairs, np.bool_)
 
     def match(first: int, stop: int) -> None:
         seen = table.new_table(min((stop - first) // 2, 4 * system.n_states), np.int64)
-        _match(first, stop, equations, seen, twin, own)
+        _match(first, stop, equations, seen, original, own)
 
     sample = min(max(pairs // 32, 4096), pairs, 200_000)
     match(0, sample)
     if 3 * np.count_nonzero(own[:sample]) > sample:
         return None
     run_blocks(match, pairs, equations.n_transitions, threads)
-    return Twins(equations, twin, own.nonzero()[0])
+    return SharedRows(equations, original, own.nonzero()[0])
 
 
 @kernel
-def _match(first: int, stop: int, equations: Equations, seen: Any, twin: Any, own: Any) -> None:
+def _match(first: int, stop: int, equations: Equations, seen: Any, original: Any, own: Any) -> None:
     """A row that finds its key taken by another, or the table full, counts as distinct."""
     successors, probabilities = equations.successors, equations.probabilities
     for pair in range(uint64(first), uint64(stop)):
@@ -72,9 +72,9 @@ def _match(first: int, stop: int, equations: Equations, seen: Any, twin: Any, ow
         entry = table.find(seen, key)
         if entry != table.MISSING and _same_row(equations, begin, end, seen.rows[entry]):
             # The latest copy is the likeliest to be in the cache next time.
-            twin[pair], seen.rows[entry] = twin[uint64(seen.rows[entry])], pair
+            original[pair], seen.rows[entry] = original[uint64(seen.rows[entry])], pair
         else:
-            twin[pair], own[pair] = pair, True
+            original[pair], own[pair] = pair, True
             if entry == table.MISSING and table.room(seen) > 0:
                 seen.rows[table.add(seen, key)] = pair
 
@@ -102,18 +102,18 @@ def _take_means(first: int, stop: int, equations: Equations, pairs: Any, space: 
 
 @kernel
 def _choose(
-    first: int, stop: int, equations: Equations, twin: Any, space: Workspace, tie: float
+    first: int, stop: int, equations: Equations, original: Any, space: Workspace, tie: float
 ) -> tuple[int, int]:
     backups, changes = 0, 0
     for state in range(first, stop):
-        if equations.pinned[state]:
+        if equations.terminal[state]:
             continue
         begin, end = equations.first_pair[state], equations.first_pair[state + 1]
         held, best = space.chosen[state], -np.inf
-        value = equations.rewards[held] + space.ceilings[twin[held]]
+        value = equations.rewards[held] + space.ceilings[original[held]]
         bar = value - tie - 1e-9 * abs(value) - 1e-300  # so that few pairs pass it, but one does
         for pair in range(uint64(begin), uint64(end)):
-            value = equations.rewards[pair] + space.ceilings[twin[pair]]
+            value = equations.rewards[pair] + space.ceilings[original[pair]]
             if value > bar:
                 space.chosen[state], best, bar = pair, value, value + tie
         backups += end - begin

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from patchjit.chains import matrix as matrices
+from patchjit.chains.elimination import Elimination
+from patchjit.chains.matrix import Matrix
 from patchjit.kernel import helper, kernel
-from patchjit.solvers import matrix as matrices
-from patchjit.solvers.elimination import Elimination
-from patchjit.solvers.matrix import Matrix
 from patchjit.solvers.search import Search
 
 _SMALL = 120  # rows; up to this many are always eliminated

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from patchjit.kernel import helper, kernel
 from patchjit.kernel.instructions import prefetch
 from patchjit.kernel.threads import run_blocks
-from patchjit.solvers.system import Equations, System, prefetch_row, row_mean
+from patchjit.models.equations import Equations, System, prefetch_row, row_mean
 
 _STRONG = 0.25  # of a row's strongest link; a weaker one does not merge two rows
 _LARGEST_GROUP = 4
@@ -50,7 +50,7 @@ def policy_matrix(
     size = (count, int(count * system.row_length), threads)
     entries = sum(run_blocks(_find_likeliest, *size, equations, chosen, likeliest))
     place = np.full(count, -1, np.int32)
-    order = order[: _order_states(equations.pinned, likeliest, order, place)]
+    order = order[: _order_states(equations.terminal, likeliest, order, place)]
     matrix = _new_matrix(len(order), entries)
     _fill(equations, chosen, order, place, matrix)
     return matrix, order
@@ -62,9 +62,9 @@ def _find_likeliest(first: int, stop: int, equations: Equations, chosen: Any, fo
     entries = 0
     for state in range(first, stop):
         ahead = min(state + _AHEAD, stop - 1)
-        if not equations.pinned[ahead]:
+        if not equations.terminal[ahead]:
             prefetch_row(equations, chosen[ahead])
-        if equations.pinned[state]:
+        if equations.terminal[state]:
             continue
         pair, greatest, after = uint64(chosen[state]), 0.0, state
         entries += equations.row_stop[pair] - equations.row_start[pair]
@@ -77,11 +77,11 @@ def _find_likeliest(first: int, stop: int, equations: Equations, chosen: Any, fo
 
 
 @kernel
-def _order_states(pinned: Any, likeliest: Any, order: Any, place: Any) -> int:
+def _order_states(terminal: Any, likeliest: Any, order: Any, place: Any) -> int:
     count = 0
     for origin in range(len(place)):
         state, begin = uint64(origin), count
-        while place[state] < 0 and not pinned[state]:
+        while place[state] < 0 and not terminal[state]:
             order[count], place[state] = state, count
             state, count = uint64(likeliest[state]), count + 1
         for step in range((count - begin) // 2):

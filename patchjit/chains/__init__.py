@@ -1,0 +1,1 @@
+"""A policy's Markov chain, and its linear equations."""

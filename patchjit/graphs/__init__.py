@@ -1,0 +1,1 @@
+"""Searches of the transition graph, which need no arithmetic."""
