@@ -32,12 +32,10 @@ class Sums(NamedTuple):
 
 def solve_closely(mdp: MDP) -> Solution:
     """A solution whose error is far below any difference that a learner would act on."""
-    solution = solve(mdp)
-    largest = np.abs(solution.values[np.isfinite(solution.values)]).max(initial=1.0)
     try:
-        return solve(mdp, tol=1e-11 * largest, init=solution)
+        return solve(mdp, rtol=1e-11)
     except ConvergenceError:
-        return solution
+        return solve(mdp)
 
 
 class Sum(QFunction):

@@ -43,8 +43,10 @@ class Elimination:
         run_blocks(_eliminate, *size, self._matrix, self._band, self._factors)
         return self
 
-    def solve(self, right: Any, answer: Any) -> None:
-        _substitute(self._band, self._factors, right, answer)
+    def solve(self, right: Any, answer: Any, transposed: bool) -> None:
+        (_substitute_transposed if transposed else _substitute)(
+            self._band, self._factors, right, answer
+        )
 
 
 @kernel
@@ -99,3 +101,18 @@ def _substitute(band: _Band, factors: Any, right: Any, answer: Any) -> None:
         for column in range(uint64(row + 1), uint64(band.high[row])):
             total += factors[uint64(band.base[row] + int64(column))] * solved[column]
         answer[band.order[row]] = solved[row] = total / factors[band.base[row] + row]
+
+
+@kernel
+def _substitute_transposed(band: _Band, factors: Any, right: Any, answer: Any) -> None:
+    solved = band.spare
+    for row in range(len(right)):
+        solved[row] = right[band.order[row]]
+    for row in range(len(right)):
+        own = solved[row] = solved[row] / factors[band.base[row] + row]
+        for column in range(uint64(row + 1), uint64(band.high[row])):
+            solved[column] += factors[uint64(band.base[row] + int64(column))] * own
+    for row in range(len(right) - 1, -1, -1):
+        own = answer[band.order[row]] = solved[row]
+        for column in range(uint64(band.low[row]), uint64(row)):
+            solved[column] += factors[uint64(band.base[row] + int64(column))] * own

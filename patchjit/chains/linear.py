@@ -1,4 +1,4 @@
-"""Policy evaluation as a linear system, by the cheapest means that is seen to work.
+"""A chain's linear equations, for its values or its occupancy, by the cheapest means that works.
 
 A Krylov method (GCR) starts with symmetric Gauss-Seidel sweeps as its preconditioner. If that is
 slow, a narrow band is eliminated outright; anything else gets coarser levels of merged states, each
@@ -7,7 +7,9 @@ solved by two Krylov steps of its own (Notay's K-cycle). A wide band is the last
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,9 +17,10 @@ from numpy.typing import NDArray
 
 from patchjit.chains import matrix as matrices
 from patchjit.chains.elimination import Elimination
+from patchjit.chains.levels import coarsen, weigh_by_visits
 from patchjit.chains.matrix import Matrix
 from patchjit.kernel import helper, kernel
-from patchjit.solvers.search import Search
+from patchjit.models.equations import Vector
 
 _SMALL = 120  # rows; up to this many are always eliminated
 _NARROW = 40  # entries a row, in a band that is cheaper than levels
@@ -37,26 +40,40 @@ class Means(Enum):
 
 
 class _Level:
-    def __init__(self, matrix: Matrix, directions: int) -> None:
+    def __init__(self, matrix: Matrix, directions: int, is_transpose: bool = False) -> None:
         self.matrix = matrix
-        count = len(matrix.leak)
+        self.exact: Elimination | None = None
+        self._is_transpose = is_transpose
         self._coarser: _Level | None = None
         self._group, self._coarse_right = _NO_GROUPS, _NO_VALUES
-        self._directions = np.empty((directions, 2, count))  # each with its image
-        self._answer = np.empty(count)
-        self.exact = Elimination(matrix, np.arange(count)).factorise() if count <= _SMALL else None
+        self._directions = np.empty((directions, 2, len(matrix.leak)))  # each with its image
+        self._answer = np.empty(len(matrix.leak))
+
+    def eliminate_if_small(self) -> _Level:
+        if len(self._answer) <= _SMALL:
+            self.exact = Elimination(self.matrix, np.arange(len(self._answer))).factorise()
+        return self
 
     def add_levels(self) -> None:
         if self.exact:
             return
-        halved, first_group = matrices.coarsen(self.matrix)
-        coarse, second_group = matrices.coarsen(halved)
+        halved, first_group = coarsen(self.matrix)
+        coarse, second_group = coarsen(halved)
         if len(coarse.leak) < 0.75 * len(self.matrix.leak):
             # Two steps on each level cost a bounded total only if the levels shrink fast.
             shrinks = coarse.first[-1] < 0.45 * self.matrix.first[-1]
-            self._coarser = _Level(coarse, 2 if shrinks else 1)
+            self._coarser = _Level(coarse, 2 if shrinks else 1).eliminate_if_small()
             self._group, self._coarse_right = second_group[first_group], np.empty(len(coarse.leak))
             self._coarser.add_levels()
+
+    def transposed(self) -> _Level:
+        """The same groups and factors serve the transpose."""
+        matrix = self.matrix if self.exact else matrices.transposed(self.matrix)
+        level = _Level(matrix, len(self._directions), is_transpose=True)
+        level.exact, level._group = self.exact, self._group
+        level._coarser = self._coarser and self._coarser.transposed()
+        level._coarse_right = np.empty(len(self._coarse_right))
+        return level
 
     def step(self, number: int, residual: Any, answer: Any) -> float:
         """Move part of the residual into the answer. Returns the squared norm of the rest."""
@@ -71,7 +88,7 @@ class _Level:
 
     def estimate(self, right: Any) -> Any:
         if self.exact:
-            self.exact.solve(right, self._answer)
+            self.exact.solve(right, self._answer, self._is_transpose)
         else:
             self._answer.fill(0)
             for number in range(len(self._directions)):
@@ -80,61 +97,90 @@ class _Level:
 
 
 class LinearSystem:
-    """``(I - discount * P) x = b`` over the free ``states``, for one pair in each."""
+    """``matrix @ x = b``, which gives a chain's values; or its transpose, for its occupancy.
 
-    def __init__(self, search: Search, chosen: NDArray[np.int64], means: Means) -> None:
-        matrix, self.states = matrices.policy_matrix(search.system, chosen, search.ledger.threads)
-        self.chosen = chosen
+    Row ``i`` belongs to ``states[i]``. ``spend`` is told the backups that each step is worth, and
+    says whether to go on.
+    """
+
+    def __init__(
+        self,
+        matrix: Matrix,
+        states: NDArray[np.uint32],
+        means: Means = Means.SWEEPS,
+        spend: Callable[[int], bool] = lambda _: True,
+    ) -> None:
+        self.states = states
         self.means = Means.SWEEPS
-        self._search = search
-        self._top = _Level(matrix, _RESTART)
+        self._spend = spend
+        self._top = _Level(matrix, _RESTART).eliminate_if_small()
         self._scales: Any = 1.0  # of the rows
         if means is not Means.SWEEPS and not self._top.exact:
             self._strengthen(try_band=means is Means.NARROW_BAND)
 
-    def solve(self, right: NDArray[np.float64], reduction: float) -> NDArray[np.float64]:
+    @cached_property
+    def _transposed_top(self) -> _Level:
+        return self._top.transposed()
+
+    def solve(self, right: Vector, reduction: float, transposed: bool = False) -> Vector:
         """An ``x`` whose residual is ``reduction`` times that of zero, or the best found."""
-        unit = max(-right.min(), right.max()) or 1.0  # so that squares stay in range
-        residual, answer = right * self._scales / unit, np.zeros(len(right))
-        if not self._top.exact:
-            left = self._krylov(residual, answer, reduction)
-            if left < 1 and self.means is Means.SWEEPS and self._affordable:
-                self._strengthen(try_band=True)
-                residual *= self._scales
-                left = 1.0 if self._top.exact else self._krylov(residual, answer, left)
-            if left < 1 and self._affordable:
-                self._try_wide_band()
-        if self._top.exact:
-            answer += self._top.estimate(residual)
+        unit = np.abs(right).max(initial=0) or 1.0  # so that squares stay in range
+        residual, answer = right / unit, np.zeros(len(right))
+        left = self._advance(residual, answer, reduction, transposed)
+        if left < 1 and self.means is Means.SWEEPS and self._spend(0):
+            self._strengthen(try_band=True)
+            left = self._advance(residual, answer, left, transposed)
+        if left < 1 and self._spend(0) and self._try_wide_band():
+            self._advance(residual, answer, left, transposed)
         return unit * answer
 
-    @property
-    def _affordable(self) -> bool:
-        return not self._search.nearly_exhausted
+    def product(self, vector: Vector, transposed: bool = False) -> Vector:
+        result = np.empty(len(vector))
+        if transposed:
+            matrices.multiply_transposed(self._top.matrix, vector / self._scales, result)
+            return result
+        matrices.multiply(self._top.matrix, vector, result)
+        return result / self._scales
 
-    def _krylov(self, residual: Any, answer: Any, reduction: float) -> float:
+    def _advance(self, residual: Any, answer: Any, reduction: float, transposed: bool) -> float:
         """Returns the reduction still to make, which is at least 1 if there is none."""
+        level = self._transposed_top if transposed else self._top
+        # Scaling the rows scales the right side; but for the transpose, the answer.
+        before, after = (1.0, self._scales) if transposed else (self._scales, 1.0)
+        residual *= before
+        if level.exact:
+            found, left = level.estimate(residual), 1.0
+        else:
+            found = np.zeros(len(answer))
+            left = self._krylov(level, residual, found, reduction)
+        residual /= before
+        answer += after * found
+        return left
+
+    def _krylov(self, level: _Level, residual: Any, answer: Any, reduction: float) -> float:
         size = _dot(residual, residual)
         enough, plain = reduction**2 * size, self.means is Means.SWEEPS
         for number in range(_MOST_STEPS):
-            if not size > enough or not self._affordable:
+            if not size > enough:
                 break
-            before, size = size, self._top.step(number, residual, answer)
-            self._search.ledger.spend((3 if plain else 5) * len(residual))
+            before, size = size, level.step(number, residual, answer)
+            if not self._spend((3 if plain else 5) * len(residual)):
+                break
             if plain and number >= 2 and size * min(size / before, 1) ** _LEVELS_PAY > enough:
                 break
         return (enough / size) ** 0.5 if size > enough else 1.0
 
     def _strengthen(self, try_band: bool) -> None:
+        vars(self).pop("_transposed_top", None)
         if try_band:
             band = Elimination(self._top.matrix, self.states.argsort())
             if band.entries <= min(_NARROW * len(self.states), _LARGEST_BAND):
                 self.means, self._top.exact = Means.NARROW_BAND, band.factorise()
                 return
-        self.means, self._scales = Means.LEVELS, matrices.weigh_by_visits(self._top.matrix)
+        self.means, self._scales = Means.LEVELS, weigh_by_visits(self._top.matrix)
         self._top.add_levels()
 
-    def _try_wide_band(self) -> None:
+    def _try_wide_band(self) -> bool:
         from scipy.sparse import csr_array
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
@@ -142,7 +188,9 @@ class LinearSystem:
         links = csr_array((weights[: first[-1]], columns[: first[-1]], first), (len(leak),) * 2)
         band = Elimination(matrix, reverse_cuthill_mckee(links))
         if band.entries <= _LARGEST_BAND:
+            vars(self).pop("_transposed_top", None)
             self._top.exact = band.factorise()
+        return self._top.exact is not None
 
 
 @kernel(reorder=True)

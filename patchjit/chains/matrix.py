@@ -1,4 +1,4 @@
-"""The matrix ``I - discount * P`` of a policy, and coarser ones that merge its states."""
+"""The matrix ``I - discount * P`` of a policy, and sweeps over it."""
 
 from __future__ import annotations
 
@@ -13,8 +13,6 @@ from patchjit.kernel.instructions import prefetch
 from patchjit.kernel.threads import run_blocks
 from patchjit.models.equations import Equations, System, prefetch_row, row_mean
 
-_STRONG = 0.25  # of a row's strongest link; a weaker one does not merge two rows
-_LARGEST_GROUP = 4
 _AHEAD = 8  # rows between asking for one and reading it
 
 
@@ -32,7 +30,7 @@ class Matrix(NamedTuple):
     diagonal: NDArray[np.float64]
 
 
-def _new_matrix(count: int, entries: int) -> Matrix:
+def new_matrix(count: int, entries: int) -> Matrix:
     offsets = np.zeros(count + 1, np.int64), np.empty(count, np.int64)
     return Matrix(*offsets, np.empty(entries, np.uint32), np.empty(entries), *np.empty((2, count)))
 
@@ -51,7 +49,7 @@ def policy_matrix(
     entries = sum(run_blocks(_find_likeliest, *size, equations, chosen, likeliest))
     place = np.full(count, -1, np.int32)
     order = order[: _order_states(equations.terminal, likeliest, order, place)]
-    matrix = _new_matrix(len(order), entries)
+    matrix = new_matrix(len(order), entries)
     _fill(equations, chosen, order, place, matrix)
     return matrix, order
 
@@ -92,7 +90,7 @@ def _order_states(terminal: Any, likeliest: Any, order: Any, place: Any) -> int:
 
 
 @helper(inline=True)
-def _close_row(matrix: Matrix, row: int, stop: Any, leak: float) -> None:
+def close_row(matrix: Matrix, row: int, stop: Any, leak: float) -> None:
     """Put the columns below the diagonal first."""
     columns, weights = matrix.columns, matrix.weights
     middle, total = uint64(matrix.first[row]), leak
@@ -122,118 +120,31 @@ def _fill(equations: Equations, chosen: Any, order: Any, place: Any, matrix: Mat
             elif column != row:
                 matrix.columns[stop], matrix.weights[stop] = column, weight
                 stop += uint64(1)
-        _close_row(matrix, row, stop, leak)
+        close_row(matrix, row, stop, leak)
 
 
-def weigh_by_visits(matrix: Matrix) -> NDArray[np.float64]:
-    """Scale each row, in place, by the root of how much flows through it. Returns the scales.
-
-    Without this, merged rows and the Krylov method both neglect the few states that all paths
-    cross, and stall on chains that funnel.
-    """
-    scales = np.zeros(len(matrix.leak))
-    _weigh(matrix, np.ones(len(scales)), scales)
-    return scales
-
-
-@kernel
-def _weigh(matrix: Matrix, arriving: Any, scales: Any) -> None:
-    for _ in range(2):
-        for row in range(len(scales) - 1, -1, -1):
-            visits, arriving[row] = arriving[row] / matrix.diagonal[row], 0.0
-            scales[row] += visits
-            for entry in range(uint64(matrix.first[row]), uint64(matrix.first[row + 1])):
-                arriving[matrix.columns[entry]] += visits * matrix.weights[entry]
-    for row in range(len(scales)):
-        scale = scales[row] = np.sqrt(scales[row])
-        matrix.leak[row] *= scale
-        matrix.diagonal[row] *= scale
-        for entry in range(uint64(matrix.first[row]), uint64(matrix.first[row + 1])):
-            matrix.weights[entry] *= scale
-
-
-def coarsen(matrix: Matrix) -> tuple[Matrix, NDArray[np.int32]]:
-    """Merge rows with their strongest neighbours. Returns the result, and each row's new number."""
+def transposed(matrix: Matrix) -> Matrix:
+    """Its ``leak`` is still the original's, so it can be swept but not merged or eliminated."""
     count, entries = len(matrix.leak), int(matrix.first[-1])
-    first, group = np.zeros(count + 2, np.int64), np.full(count, -1, np.int32)
-    incoming = first, np.empty(entries, np.uint32), np.empty(entries)
-    _transpose(matrix, incoming)
-    groups = _match(matrix, incoming, group, np.zeros(count, np.uint8))
-    coarse = _new_matrix(groups, entries)
-    _merge(matrix, group, np.full((2, groups), -1), np.empty(count, np.int64), coarse)
-    return coarse, group
+    first = np.zeros(count + 2, np.int64)
+    arrays = np.empty(count, np.int64), np.empty(entries, np.uint32), np.empty(entries)
+    _transpose(matrix, first, *arrays)
+    return Matrix(first[:-1], *arrays, matrix.leak, matrix.diagonal)
 
 
 @kernel
-def _transpose(matrix: Matrix, incoming: Any) -> None:
-    first, rows, weights = incoming
+def _transpose(matrix: Matrix, first: Any, middle: Any, rows: Any, weights: Any) -> None:
     for entry in range(len(rows)):
         first[matrix.columns[entry] + 2] += 1
     for row in range(len(first) - 1):
         first[row + 1] += first[row]
     for row in range(len(matrix.leak)):
+        middle[row] = first[row + 1]  # every earlier row is in place
         for entry in range(uint64(matrix.first[row]), uint64(matrix.first[row + 1])):
             cursor = uint64(matrix.columns[entry]) + uint64(1)
             slot = uint64(first[cursor])
             rows[slot], weights[slot] = row, matrix.weights[entry]
             first[cursor] += 1
-
-
-@helper(inline=True)
-def _strongest(links: Any, row: int, group: Any, found: Any) -> Any:
-    """Update the strongest link, the strongest to a row not yet in a group, and that row."""
-    (first, others, weights), (strongest, free, partner) = links, found
-    for entry in range(uint64(first[row]), uint64(first[row + 1])):
-        strongest = max(strongest, weights[entry])
-        if weights[entry] > free and group[others[entry]] < 0:
-            free, partner = weights[entry], int64(others[entry])
-    return strongest, free, partner
-
-
-@kernel
-def _match(matrix: Matrix, incoming: Any, group: Any, sizes: Any) -> int:
-    """Pair each row off. One left over joins a small group that its value mostly follows."""
-    count, outgoing = 0, (matrix.first, matrix.columns, matrix.weights)
-    for row in range(len(group)):
-        if group[row] >= 0:
-            continue
-        found = _strongest(incoming, row, group, (0.0, 0.0, int64(row)))
-        strongest, free, partner = _strongest(outgoing, row, group, found)
-        own, pull = count, _STRONG * matrix.diagonal[row]
-        if free > _STRONG * strongest:
-            group[partner], sizes[own] = own, 1
-        else:
-            for entry in range(uint64(matrix.first[row]), uint64(matrix.first[row + 1])):
-                other = group[matrix.columns[entry]]
-                if matrix.weights[entry] > pull and other >= 0 and sizes[other] < _LARGEST_GROUP:
-                    own, pull = other, matrix.weights[entry]
-        group[row] = own
-        sizes[own] += 1
-        count += own == count
-    return count
-
-
-@kernel
-def _merge(matrix: Matrix, group: Any, scratch: Any, sibling: Any, coarse: Matrix) -> None:
-    """Sum the rows, and the columns, of each group."""
-    member, slots = scratch[0], scratch[1]
-    for row in range(len(group)):
-        sibling[row], member[group[row]] = member[group[row]], row
-    stop = uint64(0)
-    for own in range(len(member)):
-        row, leak, begin = member[own], 0.0, coarse.first[own]
-        while row >= 0:
-            leak += matrix.leak[row]
-            for entry in range(uint64(matrix.first[row]), uint64(matrix.first[row + 1])):
-                column = np.uint32(group[matrix.columns[entry]])
-                if column == own:
-                    continue
-                if slots[column] < begin:
-                    slots[column], coarse.columns[stop], coarse.weights[stop] = stop, column, 0.0
-                    stop += uint64(1)
-                coarse.weights[uint64(slots[column])] += matrix.weights[entry]
-            row = sibling[row]
-        _close_row(coarse, own, stop, leak)
 
 
 @helper(inline=True)
@@ -263,8 +174,24 @@ def sweep_back(matrix: Matrix, right: Any, answer: Any, group: Any, coarse: Any)
         answer[row] = (right[row] + pulled) * (1 / matrix.diagonal[row])
 
 
-@helper
+@kernel
 def multiply(matrix: Matrix, vector: Any, result: Any) -> None:
     for row in range(len(vector)):
         pulled = _pull(matrix, matrix.first[row], matrix.first[row + 1], vector)
         result[row] = matrix.diagonal[row] * vector[row] - pulled
+
+
+@kernel
+def multiply_transposed(matrix: Matrix, vector: Any, result: Any) -> None:
+    for row in range(len(vector)):
+        result[row] = matrix.diagonal[row] * vector[row]
+    for row in range(len(vector)):
+        for entry in range(uint64(matrix.first[row]), uint64(matrix.first[row + 1])):
+            result[matrix.columns[entry]] -= matrix.weights[entry] * vector[row]
+
+
+def add_leak(matrix: Matrix, chances: NDArray[np.float64]) -> None:
+    """Let each row's step end the chain with this chance, in place."""
+    matrix.weights[: matrix.first[-1]] *= np.repeat(1 - chances, np.diff(matrix.first))
+    for sums in (matrix.leak, matrix.diagonal):
+        sums += chances * (1 - sums)

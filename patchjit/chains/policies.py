@@ -6,15 +6,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int64, uint64
 from numpy.typing import NDArray
 
-from patchjit.checks import SUM_TOLERANCE, frozen, index_type
+from patchjit.checks import SUM_TOLERANCE
 from patchjit.errors import ModelError
-from patchjit.kernel import kernel
-from patchjit.kernel.threads import run_blocks
-from patchjit.models.equations import ROUNDOFF, Equations, System, backup_precision
-from patchjit.models.graph import Rows
 from patchjit.models.mdp import MDP
 
 
@@ -132,66 +127,3 @@ def actions_of(mdp: MDP, chosen: NDArray[np.int64]) -> NDArray[np.int64]:
     acting = first[1:] > first[:-1]
     actions[acting] = mdp.listed_actions[chosen[acting]]
     return actions
-
-
-def chain_of(mdp: MDP, policy: Policy) -> System:
-    """The Markov chain that a policy makes of a model, with repeated successors merged."""
-    count = mdp.n_states + (mdp.ended is not None)
-    size = int((mdp.row_stop[policy.pairs] - mdp.row_start[policy.pairs]).sum())
-    terminal = np.ones(count, np.bool_)
-    terminal[: mdp.n_states] = mdp.ends
-    first_pair = np.concatenate(([0], (~terminal).cumsum()))
-    offsets = np.zeros(first_pair[-1] + 1, index_type(size))
-    rewards, successors, weights = (
-        np.empty(first_pair[-1]),
-        np.empty(size, np.uint32),
-        np.empty(size),
-    )
-    chain = (first_pair, rewards, offsets, successors, weights, np.full(count, -1))
-    given = (mdp.rewards, mdp.rows, policy[1:])
-    mixed = max(run_blocks(_mix_rows, mdp.n_states, size, 1, *given, chain))
-    widest = int(np.diff(policy.first).max())
-    used = int(offsets[-1])
-    arrays = (
-        first_pair,
-        rewards,
-        offsets[:-1],
-        offsets[1:],
-        successors[:used],
-        weights[:used],
-        terminal,
-    )
-    precision = backup_precision(mdp, 2 * widest * (mdp.longest_row + 1))
-    reward_error = 2 * (widest + 1) * ROUNDOFF * mixed
-    numbers = (mdp.discount, precision, reward_error, used, widest * mdp.longest_row)
-    equations = Equations._make((*map(frozen, arrays), *numbers))
-    return System(equations, mdp.states.describe)
-
-
-@kernel
-def _mix_rows(first: int, stop: int, rewards: Any, rows: Rows, policy: Any, chain: Any) -> float:
-    """Returns the largest sum of magnitudes that went into the reward of a state that mixes."""
-    first_choice, pairs, weights = policy
-    first_pair, mean_rewards, offsets, successors, probabilities, slots = chain
-    mixed = 0.0
-    for state in range(first, stop):
-        row = first_pair[state]
-        if first_pair[state + 1] == row:
-            continue
-        begin = end = int64(offsets[row])
-        reward, magnitude = 0.0, 0.0
-        for choice in range(first_choice[state], first_choice[state + 1]):
-            pair, weight = pairs[choice], weights[choice]
-            reward += weight * rewards[pair]
-            magnitude += weight * abs(rewards[pair]) * (weight < 1)
-            for entry in range(uint64(rows.start[pair]), uint64(rows.stop[pair])):
-                successor = rows.successors[entry]
-                if len(rows.ended) > 0 and rows.ended[entry]:
-                    successor = np.uint32(len(slots) - 1)
-                if slots[successor] < begin:
-                    slots[successor], successors[end], probabilities[end] = end, successor, 0.0
-                    end += 1
-                probabilities[uint64(slots[successor])] += weight * rows.probabilities[entry]
-        mean_rewards[row], offsets[row + 1] = reward, end
-        mixed = max(mixed, magnitude)
-    return mixed

@@ -1,10 +1,10 @@
-"""The equations that the solvers work on: a model, or one derived from it."""
+"""Bellman's equations as flat arrays: the form that graph searches, chains and solvers read."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numba import int64, uint64
@@ -13,83 +13,116 @@ from numpy.typing import NDArray
 from patchjit.checks import frozen
 from patchjit.kernel import helper, kernel
 from patchjit.kernel.instructions import prefetch
-from patchjit.kernel.threads import run_blocks
 from patchjit.models import graph
 from patchjit.models.mdp import MDP
 
 ROUNDOFF = 2.0**-53  # the relative error of one floating-point operation
 
+Mask = NDArray[np.bool_]
+Vector = NDArray[np.float64]
+Fact = TypeVar("Fact")
+
 
 class Equations(NamedTuple):
-    """``value[s] = max(reward + discount * row @ value)`` over the pairs of each free state.
+    """``value[s] = max(reward + discount * row @ value)`` over the pairs of each state.
 
     The arrays are an ``MDP``'s, but that ended transitions lead to an extra, last state.
     """
 
     first_pair: NDArray[np.int64]
-    rewards: NDArray[np.float64]
+    rewards: Vector
     row_start: NDArray[np.integer]
     row_stop: NDArray[np.integer]
     successors: NDArray[np.uint32]
-    probabilities: NDArray[np.float64]
-    terminal: NDArray[
-        np.bool_
-    ]  # states that keep their value, such as ends; all others have a pair
+    probabilities: Vector
+    terminal: Mask  # states that keep their value, whatever their pairs say
     discount: float
-    precision: float  # bounds the error of a backup, relative to the largest value
-    reward_error: float  # bounds the error of a reward
+    precision: float  # bounds the error of a backup, relative to the sizes of its terms
     n_transitions: int
     longest_row: int  # or more
 
 
+class RewardRange(NamedTuple):
+    """Over the pairs of the states that are not terminal."""
+
+    lowest: float
+    highest: float
+    any_zero: bool
+
+
 class System:
-    """Equations, with what is worked out from them on demand."""
+    """Equations, with what is worked out from them on demand.
+
+    Where rewards are sums that may have cancelled, ``gross`` holds the sizes of their terms.
+    """
 
     def __init__(
         self,
         equations: Equations,
-        describe: Callable[[int], str],
+        gross: Vector | None = None,
         predecessors: Callable[[], graph.Predecessors] | None = None,
     ) -> None:
         self.equations = equations
-        self.describe = describe
+        self.gross = gross
         self.n_states = len(equations.terminal)
         self.n_pairs = len(equations.rewards)
-        self.has_terminal = bool(np.count_nonzero(equations.terminal))
+        self.n_terminal = int(np.count_nonzero(equations.terminal))
+        self.has_terminal = self.n_terminal > 0
         self.row_length = max(1.0, equations.n_transitions / max(self.n_pairs, 1))  # on average
-        self.layers: Any = None  # kept here by `reachability.layers_of`
+        self.work = equations.n_transitions + self.n_states  # of a sweep of every pair
         self._find_predecessors = predecessors
+        self._of_rows: dict[str, Any] = {}
+        self._of_graph: dict[str, Any] = {}
+
+    def remembered(self, name: str, work_out: Callable[[], Fact]) -> Fact:
+        """A fact of the rows and the terminal states, which other rewards leave true."""
+        return _kept(self._of_graph, name, work_out)
 
     @cached_property
     def has_choices(self) -> bool:
         """Whether any state has more than one pair."""
         return self.n_pairs > self.n_states or bool((np.diff(self.equations.first_pair) > 1).any())
 
+    @cached_property
+    def reward_range(self) -> RewardRange:
+        return RewardRange(*_reward_range(self.equations))
+
     @property
     def rows(self) -> graph.Rows:
-        return graph.Rows(*self.equations[2:6], graph.NEVER_ENDED)
+        own = self.equations
+        arrays = own.row_start, own.row_stop, own.successors, own.probabilities
+        return graph.Rows(*arrays, graph.NEVER_ENDED)
 
-    @cached_property
+    @property
     def predecessors(self) -> graph.Predecessors:
-        if self._find_predecessors:
-            return self._find_predecessors()
-        return graph.find_predecessors(self.equations.first_pair, self.rows)
+        def find() -> graph.Predecessors:
+            return graph.find_predecessors(self.equations.first_pair, self.rows)
 
-    @cached_property
+        return _kept(self._of_rows, "predecessors", self._find_predecessors or find)
+
+    @property
     def inverse(self) -> graph.Inverse:
-        return graph.find_inverse(self.rows, self.n_states)
+        return _kept(self._of_rows, "inverse", lambda: graph.find_inverse(self.rows, self.n_states))
 
-    @cached_property
+    @property
+    def has_inverse(self) -> bool:
+        return "inverse" in self._of_rows
+
+    @property
     def pair_state(self) -> NDArray[np.int32]:
-        states = np.arange(self.n_states, dtype=np.int32)
-        return frozen(np.repeat(states, np.diff(self.equations.first_pair)))
+        return _kept(self._of_rows, "owners", lambda: graph.owners(self.equations.first_pair))
 
-    def replace(self, **changes: Any) -> System:
-        """The same transitions with other rewards, terminal states or discount."""
+    def replace(self, gross: Vector | None = None, **changes: Any) -> System:
+        """The same rows with other rewards, terminal states or discount."""
         equations = self.equations._replace(**_read_only(changes))
-        return System(equations, self.describe, lambda: self.predecessors)
+        gross = gross if "rewards" in changes else self.gross
+        other = System(equations, gross, self._find_predecessors)
+        other._of_rows = self._of_rows
+        if "terminal" not in changes:
+            other._of_graph = self._of_graph
+        return other
 
-    def select(self, pairs: Any, owners: Any, **changes: Any) -> System:
+    def select(self, pairs: Any, owners: Any) -> System:
         """Only these pairs, for these rising states. A state left with none is terminal."""
         given = self.equations
         counts = np.bincount(owners, minlength=self.n_states)
@@ -101,21 +134,23 @@ class System:
             "terminal": given.terminal | (counts == 0),
         }
         fields["n_transitions"] = int((fields["row_stop"] - fields["row_start"]).sum())
-        return System(given._replace(**_read_only(fields | changes)), self.describe)
+        gross = None if self.gross is None else self.gross[pairs]
+        return System(given._replace(**_read_only(fields)), gross)
+
+    def keeping(self, kept: Mask) -> System:
+        pairs = np.flatnonzero(kept)
+        return self.select(pairs, self.pair_state[pairs])
 
     def following(self, chosen: NDArray[np.int64]) -> System:
-        """The Markov chain of one pair for each free state."""
-        free = np.flatnonzero(~self.equations.terminal)
-        return self.select(chosen[free], free)
+        """The Markov chain of one pair for each state that is not terminal."""
+        states = np.flatnonzero(~self.equations.terminal)
+        return self.select(chosen[states], states)
 
-    def pair_values(
-        self, values: NDArray[np.float64], rewards: bool = True, threads: int | None = None
-    ) -> NDArray[np.float64]:
-        """Each pair's backup. Values may be infinite."""
-        result = np.empty(self.n_pairs)
-        size = (self.n_pairs, self.equations.n_transitions, threads)
-        run_blocks(_fill_pair_values, *size, self.equations, frozen(values), rewards, result)
-        return result
+
+def _kept(store: dict[str, Any], name: str, work_out: Callable[[], Fact]) -> Fact:
+    if name not in store:
+        store[name] = work_out()
+    return store[name]
 
 
 def _read_only(fields: dict[str, Any]) -> dict[str, Any]:
@@ -127,7 +162,7 @@ def _read_only(fields: dict[str, Any]) -> dict[str, Any]:
 
 def backup_precision(mdp: MDP, terms: int) -> float:
     """Covers the distance of a row from summing to 1, its products and sums, and near-ties."""
-    return mdp.row_defect + (mdp.longest_row + terms + 16) * ROUNDOFF
+    return mdp.row_defect + (mdp.longest_row + terms + 12) * ROUNDOFF
 
 
 def system_of(mdp: MDP) -> System:
@@ -137,20 +172,31 @@ def system_of(mdp: MDP) -> System:
         successors = frozen(np.where(mdp.ended, np.uint32(mdp.n_states), successors))
         terminal = frozen(np.append(terminal, True))
     equations = Equations(
-        first_pair,
-        mdp.rewards,
-        mdp.row_start,
-        mdp.row_stop,
-        successors,
-        mdp.probabilities,
-        terminal,
-        mdp.discount,
-        backup_precision(mdp, mdp.longest_row),
-        0.0,
-        mdp.n_transitions,
-        mdp.longest_row,
+        first_pair=first_pair,
+        rewards=mdp.rewards,
+        row_start=mdp.row_start,
+        row_stop=mdp.row_stop,
+        successors=successors,
+        probabilities=mdp.probabilities,
+        terminal=terminal,
+        discount=mdp.discount,
+        precision=backup_precision(mdp, mdp.longest_row),
+        n_transitions=mdp.n_transitions,
+        longest_row=mdp.longest_row,
     )
-    return System(equations, mdp.states.describe, lambda: mdp.predecessors)
+    return System(equations, predecessors=lambda: mdp.predecessors)
+
+
+@helper(inline=True)
+def pairs_of(equations: Equations, state: Any) -> range:
+    index, first = uint64(state), equations.first_pair
+    return range(uint64(first[index]), uint64(first[index + uint64(1)]))
+
+
+@helper(inline=True)
+def entries_of(equations: Equations, pair: Any) -> range:
+    index = uint64(pair)
+    return range(uint64(equations.row_start[index]), uint64(equations.row_stop[index]))
 
 
 @helper(inline=True, reorder=True)
@@ -160,15 +206,6 @@ def row_mean(successors: Any, probabilities: Any, start: int, stop: int, values:
     for entry in range(uint64(start), uint64(stop)):
         total += probabilities[entry] * values[successors[entry]]
     return total
-
-
-@helper(inline=True)
-def backup(equations: Equations, pair: int, values: Any) -> float:
-    """One Q(s, a) evaluation: the unit in which all work is counted."""
-    index = uint64(pair)
-    start, stop = equations.row_start[index], equations.row_stop[index]
-    mean = row_mean(equations.successors, equations.probabilities, start, stop, values)
-    return equations.rewards[index] + equations.discount * mean
 
 
 @helper(inline=True)
@@ -183,12 +220,17 @@ def prefetch_row(equations: Equations, pair: int) -> None:
 
 
 @kernel
-def _fill_pair_values(
-    first: int, stop: int, equations: Equations, values: Any, rewards: bool, result: Any
-) -> None:
-    for pair in range(uint64(first), uint64(stop)):
-        mean = 0.0
-        for entry in range(uint64(equations.row_start[pair]), uint64(equations.row_stop[pair])):
-            if equations.probabilities[entry] > 0:
-                mean += equations.probabilities[entry] * values[equations.successors[entry]]
-        result[pair] = equations.rewards[pair] + equations.discount * mean if rewards else mean
+def _reward_range(equations: Equations) -> tuple[float, float, bool]:
+    lowest, highest, any_zero = np.inf, -np.inf, False
+    count, state = len(equations.terminal), 0
+    while state < count:
+        # The pairs between two terminal states lie side by side.
+        begin = state
+        while state < count and not equations.terminal[uint64(state)]:
+            state += 1
+        for pair in range(uint64(equations.first_pair[begin]), uint64(equations.first_pair[state])):
+            reward = equations.rewards[pair]
+            lowest, highest = min(lowest, reward), max(highest, reward)
+            any_zero |= reward == 0
+        state += 1
+    return lowest, highest, any_zero

@@ -154,3 +154,20 @@ def search_pairs(first_pair: Any, pair_action: Any, states: Any, actions: Any, f
             else:
                 high = middle
         found[index] = low if low < stop and pair_action[low] == actions[index] else -1
+
+
+def owners(first_pair: Any) -> NDArray[np.int32]:
+    """Each pair's state."""
+    found = np.zeros(first_pair[-1] + 1, np.int32)
+    _fill_owners(first_pair, found)
+    return frozen(found[:-1])
+
+
+@kernel
+def _fill_owners(first_pair: Any, found: Any) -> None:
+    # Marks and a running maximum have no loop of unforeseeable length, as `np.repeat` has.
+    for state in range(len(first_pair) - 1):
+        found[uint64(first_pair[state])] = state
+    latest = found[0]
+    for pair in range(len(found)):
+        latest = found[pair] = max(latest, found[pair])

@@ -2,74 +2,128 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from patchjit.chains.policies import actions_of
-from patchjit.checks import check_threads, positive_number, signed
+from patchjit.checks import check_threads, signed
 from patchjit.errors import ConvergenceError, ModelError
-from patchjit.graphs.reachability import search_back
-from patchjit.models.equations import system_of
+from patchjit.graphs.reachability import can_reach, reachable_from
+from patchjit.models.equations import Mask, System, system_of
 from patchjit.models.mdp import MDP
-from patchjit.solvers.exact import DEFAULT_TOLERANCE
 from patchjit.solvers.gain import find_gain
-from patchjit.solvers.proofs import Tolerance
+from patchjit.solvers.ledger import Ledger
 from patchjit.solvers.results import AverageSolution
-from patchjit.solvers.search import Ledger, Search
+from patchjit.solvers.search import Search
+from patchjit.solvers.sweeps import typical
+from patchjit.solvers.targets import Target
+from patchjit.solvers.tolerance import DEFAULT_RTOL, tolerance_of
+
+_CANCELLED = 1e-3  # of a typical reward; a gain nearer 0 is taken to be a sum that cancels
 
 
 def solve_average(
-    mdp: MDP, *, tol: float | None = None, threads: int | None = None, progress: bool | None = None
+    mdp: MDP,
+    *,
+    tol: float | None = None,
+    rtol: float | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
 ) -> AverageSolution:
-    """The best average reward per step, within ``tol``. The model's discount is ignored.
+    """The best average reward per step. The model's discount is ignored.
 
-    From every state, both the optimum and what the policy earns are within ``error_bound`` of
-    ``gain``. A model in which the best average depends on where it starts is refused.
+    From every state in which the model may start, both the optimum and what the policy earns are
+    within ``error_bound`` of ``gain``. ``tol`` is absolute, and ``rtol``, by default 1e-6, a share
+    of the gain. A model in which the best average depends on the start, or on chance, is refused.
 
     >>> round(pj.solve_average(domains.car_replacement(), tol=1e-8).gain, 6)
     -150.945836
     """
-    tolerance = DEFAULT_TOLERANCE if tol is None else Tolerance(positive_number("tol", tol))
-    ledger = Ledger(check_threads(threads), None, progress)
-    system, best = system_of(mdp), np.inf
+    absolute, relative = tolerance_of(tol, rtol)
+    ledger, system = Ledger(check_threads(threads), None, progress), system_of(mdp)
+    aim = Target(0.0, relative) if relative < math.inf else Target(absolute / 2)
+    starts, best, fault = _starts(mdp, system), None, None
     with ledger.progress:
-        for gains, rounding, check in find_gain(system, ledger):
-            gain = float(gains.min() + gains.max()) / 2
-            bound = float(gains.max() - gains.min()) / 2 + 2 * rounding
-            best = min(best, bound)
-            if bound <= tolerance.allowed(abs(gain) - bound):
-                bias = check.space.swept[: mdp.n_states]
-                return AverageSolution(
-                    mdp=mdp,
-                    gain=signed(mdp, gain),
-                    bias=signed(mdp, bias if system.has_terminal else bias - bias[0]),
-                    policy=actions_of(mdp, check.space.chosen),
-                    error_bound=bound,
-                    backups=ledger.backups,
-                )
-            _refuse_multichain(mdp, check, gains, bound)
-    allowed = tolerance.allowed(abs(gain))
+        for gains, rounding, check in find_gain(system, ledger, aim):
+            rewards = system.equations.rewards[check.space.chosen[~system.equations.terminal]]
+            least_size = _CANCELLED * typical(np.abs(rewards)) if len(rewards) else 0.0
+            for low, high in _ranges(check, gains, starts):
+                gain, bound = (low + high) / 2, (high - low) / 2 + 2 * rounding
+                allowed = min(absolute, 2 * relative * max(abs(gain) - bound, least_size, 1e-300))
+                if best is None or bound < best.error_bound:
+                    best = _solution(mdp, check, gain, bound)
+                if bound <= allowed or (tol is None and rtol is None and bound <= 4 * rounding):
+                    return best
+            fault = _refuse_multichain(mdp, check, gains, starts, bound) or fault
+    if fault:
+        raise fault
+    assert best is not None
+    if tol is None and rtol is None and best.error_bound <= DEFAULT_RTOL:
+        return best
     raise ConvergenceError(
-        f"cannot prove an error of {allowed:.2g}: the best bound is {best:.2g}; raise tol"
+        f"cannot prove an error of {allowed:.2g}: the best bound is {best.error_bound:.2g}; "
+        "raise tol"
     )
 
 
-def _refuse_multichain(mdp: MDP, check: Search, gains: Any, bound: float) -> None:
-    """Raise if one state must stay where the gains are low, and another can where they are high."""
+def _starts(mdp: MDP, system: System) -> Mask:
+    """Where the model may start, unless it has already ended there."""
+    starts = np.zeros(system.n_states, np.bool_)
+    starts[: mdp.n_states] = mdp.start > 0
+    acting = starts & ~system.equations.terminal
+    return acting if acting.any() else starts
+
+
+def _ranges(check: Search, gains: Any, starts: Mask) -> Any:
+    """Bounds on the gain: from all states, which is quick; then from those that matter."""
+    yield float(gains.min()), float(gains.max())
+    if not starts.all():
+        chain = check.system.following(check.space.chosen)
+        visited, possible = (reachable_from(own, starts) for own in (chain, check.system))
+        yield float(gains[visited].min()), float(gains[possible].max())
+
+
+def _solution(mdp: MDP, check: Search, gain: float, bound: float) -> AverageSolution:
+    bias = check.space.swept[: mdp.n_states]
+    return AverageSolution(
+        mdp=mdp,
+        gain=signed(mdp, gain),
+        bias=signed(
+            mdp, bias if check.system.has_terminal and abs(gain) <= bound else bias - bias[0]
+        ),
+        policy=actions_of(mdp, check.space.chosen),
+        error_bound=bound,
+        backups=check.ledger.backups,
+    )
+
+
+def _refuse_multichain(
+    mdp: MDP, check: Search, gains: Any, starts: Mask, bound: float
+) -> ModelError | None:
+    """If one state must stay where the gains are low, and another can where they are high.
+
+    The error is raised if both are starts, and otherwise returned: a later policy may avoid one.
+    """
     system, margin = check.system, bound / 2
     if margin < 4 * check.rounding:
-        return
-    poor = search_back(system, np.flatnonzero(gains > gains.min() + margin)).depth < 0
-    chain = system.following(check.space.chosen)
-    rich = search_back(chain, np.flatnonzero(gains < gains.max() - margin)).depth < 0
-    if poor.any() and rich.any():
-        places = [
-            f"about {signed(mdp, gains[state]):.4g} "
-            + (f"from {mdp.states.describe(state)}" if state < mdp.n_states else "after ending")
-            for state in (int(rich.argmax()), int(poor.argmax()))
-        ]
-        raise ModelError(
-            f"the model is multichain: the best average is {' but '.join(places)}. "
-            "Solve the parts apart, or use a discount near 1"
-        )
+        return None
+    possible, chain = reachable_from(system, starts), system.following(check.space.chosen)
+    poor = possible & ~can_reach(system, gains > gains[possible].min() + margin)
+    rich = possible & ~can_reach(chain, gains < gains[possible].max() - margin)
+    if not (poor.any() and rich.any()):
+        return None
+    states = [int((own.astype(int) * (1 + starts)).argmax()) for own in (rich, poor)]
+    places = [
+        f"about {signed(mdp, gains[state]):.4g} "
+        + (f"from {mdp.states.describe(state)}" if state < mdp.n_states else "after ending")
+        for state in states
+    ]
+    fault = ModelError(
+        f"the model is multichain: the best average is {' but '.join(places)}. "
+        "Solve the parts apart, or use a discount near 1"
+    )
+    if starts[states].all():
+        raise fault
+    return fault

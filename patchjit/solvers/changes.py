@@ -76,16 +76,17 @@ def what_changed(old: Solution, new: Solution) -> Changes:
     kept = evaluate(mdp, np.where(pairs >= 0, old.policy, new.policy))
     best, earned = signed(mdp, new.values), signed(mdp, kept.values)
     losses = np.subtract(best, earned, out=np.zeros(mdp.n_states), where=best > earned)
-    bound = new.error_bound + kept.error_bound
+    bounds = new.error_bounds + kept.error_bounds
 
     differing = np.flatnonzero((old.policy != new.policy) & ~mdp.ends)
     pairs = pairs[differing]
     once = np.where(pairs >= 0, signed(mdp, new.pair_values[pairs]), -np.inf)
-    worse = (pairs < 0) | (once < best[differing] - 2 * new.error_bound)
+    margin = new.pair_bounds[pairs] + new.error_bounds[differing]
+    worse = (pairs < 0) | (once < best[differing] - margin)
     if mdp.discount == 1:
         # An action can look as good as the best and yet never collect, by cycling for nothing.
-        stays = np.abs(earned[differing]) <= kept.error_bound
-        worse |= stays & (losses[differing] > bound)
+        stays = np.abs(earned[differing]) <= kept.error_bounds[differing]
+        worse |= stays & (losses[differing] > bounds[differing])
     changed = differing[worse]
     return Changes(
         mdp=mdp,
@@ -93,5 +94,5 @@ def what_changed(old: Solution, new: Solution) -> Changes:
         old_actions=old.policy[changed],
         new_actions=new.policy[changed],
         losses=losses,
-        error_bound=bound,
+        error_bound=float(bounds.max()),
     )

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import math
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from patchjit.chains.policies import actions_of
-from patchjit.checks import check_threads, positive_number, signed, whole_number
+from patchjit.checks import as_vector, check_threads, signed, whole_number
 from patchjit.errors import ConvergenceError, ModelError
 from patchjit.models.equations import system_of
 from patchjit.models.mdp import MDP
-from patchjit.solvers.automatic.strategy import converge
-from patchjit.solvers.proofs import Proven, Tolerance, converge_and_prove
+from patchjit.solvers.certify import Certificate, certify_sweep, one_sweep_can_certify
+from patchjit.solvers.ledger import Ledger
+from patchjit.solvers.optimum import REMEDY, Request, optimise
+from patchjit.solvers.proving import by_default
 from patchjit.solvers.results import Solution
-from patchjit.solvers.search import Ledger, Search
+from patchjit.solvers.search import OVERFLOW, Search
 from patchjit.solvers.starts import check_start, is_warm, starting_values
+from patchjit.solvers.targets import Target
 from patchjit.solvers.textbook.methods import Method
-from patchjit.solvers.total import REMEDY, Reduction
-
-DEFAULT_TOLERANCE = Tolerance(1e-6, 1e-6)
+from patchjit.solvers.tolerance import tolerance_of
 
 
 def solve(
@@ -26,17 +29,22 @@ def solve(
     method: Method | None = None,
     *,
     tol: float | None = None,
+    rtol: float | None = None,
     init: Any = None,
     threads: int | None = None,
     max_backups: int | None = None,
     progress: bool | None = None,
 ) -> Solution:
-    """The optimal values, within ``tol``, and a policy that earns them within twice that.
+    """The optimal values, each with a proven bound, and a policy that earns them.
 
-    ``tol`` is absolute, and by default 1e-6 of the largest value or of 1. If it cannot be proven,
-    ``ConvergenceError`` is raised; but if ``max_backups`` runs out first, the answer so far is
-    returned with its true bound and ``converged`` false. With no ``method``, one is chosen. The
-    result is the same for any number of ``threads``.
+    Each state's value, and what the policy earns from it, is within ``rtol`` of its own size: the
+    total absolute reward that the policy collects. ``tol`` is absolute, and the policy is within
+    twice that. With neither, ``rtol`` is 1e-6; with both, both hold. A state that rounding keeps
+    short of ``rtol`` has its true bound in ``error_bounds``.
+
+    If the accuracy cannot be proven, ``ConvergenceError`` is raised; but if ``max_backups`` runs
+    out first, the answer so far is returned with true bounds and ``converged`` false. With no
+    ``method``, one is chosen. The result is the same for any number of ``threads``.
 
     ``init`` is "zero", "vmax", "vmin", "optimistic", "pessimistic", a number, a value for each
     state, an earlier solution, or a function of the model that gives one of these.
@@ -52,39 +60,49 @@ def solve(
     """
     if method is not None and not isinstance(method, Method):
         raise TypeError(f"method must be a solver such as pj.ValueIteration(), not {method!r}")
-    tolerance = DEFAULT_TOLERANCE if tol is None else Tolerance(positive_number("tol", tol))
+    tolerance = tolerance_of(tol, rtol)
     budget = None if max_backups is None else whole_number("max_backups", max_backups, 0)
     start = _choose_start(mdp, method, init)
     ledger = Ledger(check_threads(threads), budget, progress)
-    system = system_of(mdp)
-    reduction = Reduction(system) if mdp.discount == 1 else None
-    if reduction:
-        if reduction.doomed.all():
-            raise ModelError(
-                f"the total diverges: from {system.describe(0)} no policy ever ends; {REMEDY}"
-            )
-        system = reduction.system
-    own_rule = method is not None and method.residual is not None
+    request = Request(
+        tolerance=tolerance,
+        ledger=ledger,
+        attempt=partial(_by_method, method) if method else by_default,
+        start=partial(starting_values, mdp, start=start, ledger=ledger),
+        warm=is_warm(start),
+        own_target=Target(float(method.residual)) if method and method.residual else None,
+    )
     with ledger.progress:
-        values = starting_values(mdp, system, start, ledger)
-        search = Search(system, values, ledger, is_warm(start))
-        strategy = converge if method is None else method.run
-        proven = converge_and_prove(search, strategy, tolerance, once=own_rule)
-    if not own_rule and not (budget is not None and search.nearly_exhausted):
-        require(proven, tolerance)
-    values, chosen = proven.values, proven.chosen
-    if reduction:
-        values, chosen = reduction.lift_values(values), reduction.lift_choices(chosen)
+        (values, chosen, bounds), converged = optimise(mdp, system_of(mdp), request)
+    if mdp.discount == 1 and not mdp.must_end and values[0] == values.max() == -np.inf:
+        raise ModelError(
+            f"the total diverges: from {mdp.states.describe(0)} no policy ever ends; {REMEDY}"
+        )
     return Solution(
         mdp=mdp,
         values=signed(mdp, values[: mdp.n_states]),
         policy=actions_of(mdp, chosen),
-        error_bound=proven.bound,
-        converged=proven.meets(tolerance),
+        error_bounds=bounds[: mdp.n_states],
+        converged=converged,
         backups=ledger.backups,
         seconds=ledger.seconds,
         history=ledger.history(),
+        route=tuple(ledger.route),
     )
+
+
+def _by_method(method: Method, search: Search, target: Target) -> Certificate | None:
+    """Only the values that a method returns are read. The sweep that proves them is a new one."""
+    name, system = type(method).__name__, search.system
+    search.ledger.enter(name)
+    values = as_vector(
+        f"what {name} returns", method.improve(search, target), float, system.n_states
+    )
+    if not np.isfinite(values).all():
+        raise ConvergenceError(f"{name} returned values that are not finite: {OVERFLOW}")
+    search.restart(values)
+    search.uncounted_sweep()
+    return certify_sweep(system, search.last_sweep()) if one_sweep_can_certify(system) else None
 
 
 def _choose_start(mdp: MDP, method: Method | None, init: Any) -> Any:
@@ -93,13 +111,3 @@ def _choose_start(mdp: MDP, method: Method | None, init: Any) -> Any:
     start = init(mdp) if callable(init) else init
     check_start(start)
     return "zero" if start is None else start
-
-
-def require(proven: Proven, tolerance: Tolerance) -> None:
-    if not proven.meets(tolerance):
-        best = f"the best bound is {proven.bound:.2g}; raise tol"
-        if proven.bound == math.inf:
-            best = "policies take too long to end for 64-bit floats; use a discount or a horizon"
-        raise ConvergenceError(
-            f"cannot prove an error of {tolerance.allowed(proven.largest):.2g}: {best}"
-        )

@@ -5,27 +5,39 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
-from patchjit.models.equations import System
-from patchjit.solvers.automatic.strategy import converge
+from patchjit.models.equations import System, Vector
+from patchjit.solvers.automatic.strategy import converge, sweep_while_fast
+from patchjit.solvers.ledger import Ledger
 from patchjit.solvers.newton import damped
-from patchjit.solvers.search import Ledger, Search
-from patchjit.solvers.sweeps import Target
+from patchjit.solvers.search import Search
+from patchjit.solvers.targets import Target
 
 _LEAKS = (1e-3, 1e-6, 1e-6, 1e-8, 1e-8, 1e-10, 1e-10, 1e-12)
+_NO_LEAK = 2.0**-50  # too small to matter, yet it lets a target be a share of the gain
 
 
 def find_gain(
-    system: System, ledger: Ledger
-) -> Iterator[tuple[NDArray[np.float64], float, Search]]:
+    system: System, ledger: Ledger, aim: Target | None = None
+) -> Iterator[tuple[Vector, float, Search]]:
     """Ever better relative values, each with the change that one undiscounted sweep makes.
 
     Within any set of states that cannot be left, the best average reward lies between the least
-    and the greatest change, give or take the rounding that comes with them.
+    and the greatest change, give or take the rounding that comes with them. With an ``aim``,
+    whose ``of_least`` is a share of the gain, plain sweeps come first.
     """
-    undiscounted = system.replace(discount=1.0)
-    relative = np.zeros(system.n_states)
+    undiscounted, relative = system.replace(discount=1.0), np.zeros(system.n_states)
+
+    def checked(values: Vector) -> tuple[Vector, float, Search]:
+        check = Search(undiscounted, values.copy(), ledger)
+        check.sweep()
+        return check.values - values, check.rounding, check
+
+    if aim and not system.has_terminal:
+        search = Search(system.replace(discount=1 - _NO_LEAK), relative.copy(), ledger)
+        sweep_while_fast(search, target := Target(aim.absolute, aim.of_least * _NO_LEAK))
+        if search.reached(target):
+            yield checked(search.values)
     scale = float(np.abs(system.equations.rewards).max(initial=0))
     for leak in _LEAKS:
         if relative.any():
@@ -34,6 +46,4 @@ def find_gain(
             search = Search(system.replace(discount=1 - leak), relative, ledger)
         converge(search, Target(scale * leak / 10))
         relative = search.values
-        check = Search(undiscounted, relative.copy(), ledger)
-        check.sweep()
-        yield check.values - relative, check.rounding, check
+        yield checked(relative)

@@ -13,13 +13,15 @@ from patchjit.checks import as_vector, check_threads, signed, whole_number
 from patchjit.errors import ConvergenceError, ModelError
 from patchjit.kernel import kernel
 from patchjit.kernel.threads import run_blocks
-from patchjit.models.equations import Equations, system_of
+from patchjit.models.equations import Equations, System, system_of
 from patchjit.models.mdp import MDP
+from patchjit.solvers.certify import reward_error
+from patchjit.solvers.ledger import Ledger
 from patchjit.solvers.results import HorizonSolution
-from patchjit.solvers.search import CALL_WORK, OVERFLOW, SMALL_MODEL, Ledger, Search
+from patchjit.solvers.search import CALL_WORK, OVERFLOW, SMALL_MODEL, Search
 from patchjit.solvers.sweeps import follow_block
 
-_LARGEST, _ERROR, _SETTLED = range(3)
+_LARGEST, _ERROR, _SETTLED, _REWARD_ERROR = range(4)
 _LARGEST_TABLE = 2**29  # steps times states: 8 GB of values and actions
 
 
@@ -34,8 +36,8 @@ def solve_horizon(
     """The best total over ``horizon`` steps, and the action for each step and state.
 
     ``values[t]`` and ``policy[t]`` apply once ``t`` steps are taken. ``final`` (S,) is paid for
-    the state reached when time runs out, unless the episode has ended. The only error is
-    rounding, which ``error_bound`` covers.
+    the state reached when time runs out, unless the episode has ended; by default it is the
+    model's own. The only error is rounding, which ``error_bound`` covers.
 
     >>> P = [[[1.0, 0.0], [0.0, 1.0]], [[0.0, 1.0], [0.0, 1.0]]]
     >>> mdp = pj.MDP.from_arrays(P, [[1, 0], [3, 3]], discount=1, layout="sas")
@@ -52,6 +54,7 @@ def solve_horizon(
     ledger = Ledger(check_threads(threads), None, progress)
     system = system_of(mdp)
     last = np.zeros(system.n_states)
+    final = mdp.final if final is None else final
     if final is not None:
         last[:count] = signed(mdp, _final_values(mdp, final))
         system = system.replace(terminal=np.diff(system.equations.first_pair) == 0)
@@ -82,10 +85,14 @@ def _final_values(mdp: MDP, final: Any) -> NDArray[np.float64]:
     return values
 
 
-def follow_for(chain: Equations, steps: int, threads: int | None) -> tuple[Any, float]:
-    """The values of a chain over a number of steps, and a bound on their error."""
-    values, chosen = np.zeros((2, len(chain.terminal))), chain.first_pair[:-1].copy()
-    work, tally, step = chain.n_transitions + len(chosen), np.zeros(3), 0
+def follow_for(mdp: MDP, system: System, steps: int, threads: int | None) -> tuple[Any, float]:
+    """The values of one of a model's chains over a number of steps, and a bound on their error."""
+    chain = system.equations
+    values, chosen = np.zeros((2, system.n_states)), chain.first_pair[:-1].copy()
+    if mdp.final is not None:
+        values[0, : mdp.n_states] = signed(mdp, mdp.final)
+    work, step = system.work, 0
+    tally = np.array([np.abs(values).max(), 0.0, False, reward_error(system)])
     while step < steps and not tally[_SETTLED]:
         if work < SMALL_MODEL:
             stop = min(step + CALL_WORK // work, steps)
@@ -104,7 +111,7 @@ def follow_for(chain: Equations, steps: int, threads: int | None) -> tuple[Any, 
 def _tally(chain: Equations, change: float, steps_left: float, tally: Any) -> None:
     """Keep bounds on the largest value and on its error, and see whether to stop early."""
     tally[_LARGEST] += change
-    rounding = chain.precision * tally[_LARGEST] + chain.reward_error
+    rounding = chain.precision * tally[_LARGEST] + tally[_REWARD_ERROR]
     tally[_ERROR] = chain.discount * tally[_ERROR] + rounding
     if change <= rounding:  # no later step changes a value by more than this one truly did
         tally[_ERROR] += (change + rounding) * min(steps_left, 1 / (1 - chain.discount))

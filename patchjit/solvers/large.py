@@ -24,7 +24,7 @@ class LargeSweeps:
         self._system = system
         self._equations = equations = system.equations
         self.discount, self.precision = equations.discount, equations.precision
-        self.reward_error = equations.reward_error
+        self.terminal = equations.terminal
         count = system.n_states
         self._threads = threads
         self._chain_size = (count, int(count * (1 + system.row_length)), threads)
@@ -55,15 +55,15 @@ class LargeSweeps:
             packing.is_current = True
         return packing.equations, packing.identity, False
 
-    def improve(self, space: Workspace, drift: float, tie: float) -> tuple[int, int]:
+    def improve(self, space: Workspace, drift: float) -> tuple[int, int]:
         if self._shared_rows:
-            counts = self._shared_rows.improve(space, tie, self._threads)
+            counts = self._shared_rows.improve(space, self._threads)
         else:
             chain, ahead = self._chain(space), self._ahead
 
             def improve_block(first: int, stop: int) -> tuple[int, int]:
                 follow_block(first, stop, *chain, space.swept, space.values)
-                return challenge_block(first, stop, self._equations, space, ahead, drift, tie)
+                return challenge_block(first, stop, self._equations, space, ahead, drift)
 
             counts = run_blocks(improve_block, *self._full_size)
         backups, changes = map(sum, zip(*counts, strict=True))
@@ -81,14 +81,17 @@ class _Packing:
         self.is_current = False
         self.held = np.full(count, -1)
         self.identity = np.arange(count)
-        self.rows = (
-            np.empty(count),
-            starts,
-            starts.copy(),
-            np.empty(count * width, np.uint32),
-            np.empty(count * width),
-        )
-        self.equations = Equations._make((equations[0], *map(frozen, self.rows), *equations[6:]))
+        rows = {
+            "rewards": np.empty(count),
+            "row_start": starts,
+            "row_stop": starts.copy(),
+            "successors": np.empty(count * width, np.uint32),
+            "probabilities": np.empty(count * width),
+        }
+        self.rows = tuple(rows.values())
+        # Pair `s` of these equations is the chosen pair of state `s`.
+        views: dict[str, Any] = {name: frozen(array) for name, array in rows.items()}
+        self.equations = equations._replace(**views)
 
 
 @kernel

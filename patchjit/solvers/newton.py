@@ -7,13 +7,19 @@ from typing import Any
 import numpy as np
 
 from patchjit.chains.linear import LinearSystem, Means
+from patchjit.chains.matrix import policy_matrix
 from patchjit.graphs.reachability import make_proper
-from patchjit.models.equations import System
-from patchjit.solvers.search import Ledger, Patience, Search, Strategy
-from patchjit.solvers.sweeps import Target, follow_block, typical
+from patchjit.kernel import kernel
+from patchjit.models.equations import Equations, System
+from patchjit.solvers.backup import pair_values
+from patchjit.solvers.ledger import Ledger
+from patchjit.solvers.search import Patience, Search, Strategy, rounding_noise
+from patchjit.solvers.sweeps import follow_block, typical
+from patchjit.solvers.targets import Target, allowed_in
 
 _EXACT = 1e-10
 _ROUGH = 0.1
+_SETTLED = 0.1  # of the residual allowed; an evaluation aims for this
 _RETRIES = 4  # evaluations of one policy that may fail to lower the residual
 _LONGEST_STEP = 1e4  # with no discount, as a multiple of the values that it began with
 _LEAKS = [10.0**-power for power in (2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 12)]
@@ -23,72 +29,114 @@ class Newton:
     """Unless ``exact``, a policy that is still changing is evaluated only roughly."""
 
     def __init__(self, search: Search, exact: bool = False) -> None:
+        self.changes = 0  # states whose choice differed from the one evaluated before
         self._search = search
         self._rough = 0.0 if exact else _ROUGH
         self._lowest = np.inf  # of the residuals so far
+        # A better policy may reach only one more state at each step, and the residual not fall.
         self._patience = Patience(100 + min(search.system.n_states, 2000))
         self._retries = Patience(_RETRIES)
         self._linear: LinearSystem | None = None
-        self._longest_step = 1e150
-        if _may_linger(search):
+        self._chosen: Any = None
+        self._longest_step = 1e300
+        if may_linger(search):
             scale = max(search.residual, -search.status["lowest"], search.status["highest"])
             self._longest_step = _LONGEST_STEP * scale
 
     def step(self, target: Target) -> bool:
         """Evaluate and improve, after a greedy sweep. Returns whether another step may help."""
-        search, before, values = self._search, self._search.residual, self._search.values
-        changing = bool(search.status["changes"])
-        if changing:
-            self._retries = Patience(_RETRIES)
-        if search.nearly_exhausted or self._retries.lost(before):
+        search, values, before = self._search, self._search.values, self._search.outstanding(target)
+        if search.nearly_exhausted:
             return False
         linear = self._linearise()
-        right = self._residuals(linear)
+        if self.changes:
+            self._retries = Patience(_RETRIES)
+        if self._retries.lost(before):
+            return False
+        right, common, wanted = self._residuals(linear, target)
         with np.errstate(all="ignore"):
-            correction = linear.solve(right, self._reduction(right, target, changing))
+            correction = linear.solve(right, self._reduction(right, before, wanted))
         if not np.abs(correction).max() <= self._longest_step:
             return False
         values[linear.states] += correction
         if not search.system.has_terminal:
-            values -= (values.min() + values.max()) / 2  # small values round less
+            # Small values round less, but a target by state needs the true ones.
+            centre = (values.min() + values.max()) / 2
+            values += common / (1 - search.equations.discount) if target.by_state else -centre
         search.sweep()
-        if search.residual > 0.99 * before:
+        if search.outstanding(target) > 0.99 * before:
             self._rough *= 0.7  # only exact evaluation is sure to converge
-        return not self._patience.lost(search.residual)
+        return not self._patience.lost(search.outstanding(target))
 
     def _linearise(self) -> LinearSystem:
-        search, linear, chosen = self._search, self._linear, self._search.space.chosen.copy()
-        if _may_linger(search):
+        search, chosen = self._search, self._search.space.chosen.copy()
+        if may_linger(search):
             make_proper(search.system, chosen)
-        if not (linear and np.array_equal(linear.chosen, chosen)):
-            means = linear.means if linear else Means.SWEEPS
-            self._linear = linear = None  # frees it before its successor is made
-            self._linear = linear = LinearSystem(search, chosen, means)
-        return linear
+        if self._linear is None:
+            self.changes, means = int(search.status["changes"]), Means.SWEEPS
+        else:
+            self.changes, means = np.count_nonzero(chosen != self._chosen), self._linear.means
+        if self._linear is None or self.changes:
+            self._linear, self._chosen = None, chosen  # frees it before its successor is made
+            matrix, states = policy_matrix(search.system, chosen, search.ledger.threads)
+            self._linear = LinearSystem(matrix, states, means, self._spend)
+        return self._linear
 
-    def _residuals(self, linear: LinearSystem) -> Any:
-        search, values, spare = self._search, self._search.values, self._search.space.spare
-        follow_block(0, len(values), search.equations, linear.chosen, False, values, spare)
+    def _spend(self, backups: int) -> bool:
+        self._search.ledger.spend(backups)
+        return not self._search.nearly_exhausted
+
+    def _residuals(self, linear: LinearSystem, target: Target) -> tuple[Any, float, float]:
+        """Those left to remove, the part common to all states, and the least that is allowed."""
+        search, values, changes = self._search, self._search.values, self._search.space.spare
+        follow_block(0, len(values), search.equations, self._chosen, False, values, changes)
         search.ledger.spend(len(linear.states))
-        residuals = (spare - values)[linear.states]
-        if not search.system.has_terminal:
-            residuals -= typical(residuals)
-        residuals[np.abs(residuals) < search.rounding / 8] = 0  # noise, which lingering magnifies
-        return residuals
+        changes -= values
+        common = 0.0 if search.system.has_terminal else typical(changes)
+        arrays = (self._chosen, values, changes)
+        least = _drop_settled(search.equations, target, *arrays, common, search.rounding)
+        return changes[linear.states], common, max(least, search.wanted(target))
 
-    def _reduction(self, right: Any, target: Target, changing: bool) -> float:
+    def _reduction(self, right: Any, residual: float, wanted: float) -> float:
         """The factor by which an evaluation should lower its residual."""
-        residual, sizes = self._search.residual, np.abs(right)
+        sizes = np.abs(right)
         if not self._rough or not sizes.any():
             return _EXACT
         # A better policy can raise the residual, and errors in proportion to it would feed on it.
         self._lowest = min(self._lowest, residual)
         # Nor must a few large residuals excuse errors that swamp all the others.
-        rough = self._rough * self._lowest * np.sqrt(sizes.mean() / sizes.max()) * changing
-        return max(_EXACT, max(rough, 0.1 * min(residual, self._search.wanted(target))) / residual)
+        rough = (
+            self._rough * self._lowest * np.sqrt(sizes.mean() / sizes.max()) * (self.changes > 0)
+        )
+        return max(_EXACT, max(rough, _SETTLED * min(residual, wanted)) / residual)
 
 
-def _may_linger(search: Search) -> bool:
+@kernel
+def _drop_settled(
+    equations: Equations,
+    target: Target,
+    chosen: Any,
+    values: Any,
+    changes: Any,
+    common: float,
+    rounding: float,
+) -> float:
+    """Zero the changes too small to matter, which would hide those of states with smaller values.
+
+    Mere rounding goes too, since lingering magnifies it. Returns the least allowed to the rest.
+    """
+    least = np.inf
+    for state in range(len(values)):
+        change, allowed = changes[state] - common, allowed_in(target, state, values[state])
+        settled = equations.terminal[state] or abs(change) <= _SETTLED * _SETTLED * allowed
+        if not settled and abs(change) < rounding:
+            noise = rounding_noise(equations, chosen[state], values[state], values)
+            settled = abs(change) < noise / 2
+        changes[state], least = (0.0, least) if settled else (change, min(least, allowed))
+    return least
+
+
+def may_linger(search: Search) -> bool:
     """Whether a greedy policy may take for ever, or nearly, though the best is quick."""
     return search.equations.discount == 1 and search.system.has_choices
 
@@ -98,7 +146,7 @@ def damped(system: System, values: Any, leak: float, ledger: Ledger) -> Search:
 
     Its solution is nearer the undiscounted one, and equals it if the values already do.
     """
-    repaid = leak * system.pair_values(values, rewards=False, threads=ledger.threads)
+    repaid = leak * pair_values(system, values, rewards=False, threads=ledger.threads)
     easier = system.replace(rewards=system.equations.rewards + repaid, discount=1 - leak)
     search = Search(easier, values.copy(), ledger, warm=True)
     search.sweep()
@@ -107,11 +155,12 @@ def damped(system: System, values: Any, leak: float, ledger: Ledger) -> Search:
 
 def approach_by_discounts(search: Search, target: Target, strategy: Strategy) -> None:
     """For where policy iteration has met a policy that lingers. No discounted policy can."""
-    for leak in _LEAKS if _may_linger(search) else ():
+    for leak in _LEAKS:
         if search.finished(target):
             return
         easier = damped(search.system, search.values, leak, search.ledger)
-        strategy(easier, Target(max(search.wanted(target) / 4, leak * search.residual)))
+        absolute = max(target.absolute / 4, leak * search.outstanding(target))
+        strategy(easier, Target(absolute, 0.0, target.of_own / 4, target.leeway / 4))
         search.values[:] = easier.values
         search.sweep()
 
@@ -122,4 +171,5 @@ def policy_iteration(search: Search, target: Target) -> None:
     newton = Newton(search, exact=True)
     while not search.finished(target) and newton.step(target):
         pass
-    approach_by_discounts(search, target, policy_iteration)
+    if may_linger(search):
+        approach_by_discounts(search, target, policy_iteration)

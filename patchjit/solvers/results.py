@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from patchjit.checks import frozen, signed
-from patchjit.models.equations import system_of
+from patchjit.models.equations import backup_precision, system_of
 from patchjit.models.mdp import MDP
+from patchjit.solvers.backup import pair_values
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,12 +65,18 @@ class Result:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Evaluation(Result):
-    """A policy's values. Each finite one is within ``error_bound`` of the truth."""
+    """A policy's values. Each is within its ``error_bounds`` of the truth."""
 
     mdp: MDP
     values: NDArray[np.float64]  # (S,)
-    error_bound: float
+    error_bounds: NDArray[np.float64]  # (S,)
     horizon: int | None = None
+    route: tuple[str, ...] = ()
+
+    @property
+    def error_bound(self) -> float:
+        """The largest of the bounds."""
+        return float(self.error_bounds.max())
 
     @property
     def expected(self) -> float:
@@ -90,19 +97,26 @@ class Evaluation(Result):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Solution(Result):
-    """Values within ``error_bound`` of the optimum, and a policy within twice that.
+    """Values within ``error_bounds`` of the optimum, and a policy within twice that.
 
     ``history`` has a record for each round: ``backups`` and ``seconds`` so far, and ``residual``.
+    ``route`` names the stages that ran.
     """
 
     mdp: MDP
     values: NDArray[np.float64]  # (S,)
     policy: NDArray[np.int64]  # (S,) action numbers
-    error_bound: float
+    error_bounds: NDArray[np.float64]  # (S,)
     converged: bool
     backups: int  # Q(s, a) evaluations
     seconds: float
     history: NDArray[Any]
+    route: tuple[str, ...] = ()
+
+    @property
+    def error_bound(self) -> float:
+        """The largest of the bounds."""
+        return float(self.error_bounds.max())
 
     @property
     def expected(self) -> float:
@@ -112,10 +126,20 @@ class Solution(Result):
     @cached_property
     def pair_values(self) -> NDArray[np.float64]:
         """``q`` for the available pairs only, in the model's order."""
+        return frozen(signed(self.mdp, self._backed_up(signed(self.mdp, self.values), True)))
+
+    @cached_property
+    def pair_bounds(self) -> NDArray[np.float64]:
+        """How far each of ``pair_values`` may be from the truth."""
+        mdp, sizes = self.mdp, np.abs(np.nan_to_num(self.values, posinf=0, neginf=0))
+        precision = backup_precision(mdp, mdp.longest_row)
+        inherited = self._backed_up(self.error_bounds + precision * sizes, False)
+        return frozen(mdp.discount * inherited + precision * np.abs(mdp.rewards))
+
+    def _backed_up(self, values: NDArray[np.float64], rewards: bool) -> NDArray[np.float64]:
         system = system_of(self.mdp)
-        values = np.zeros(system.n_states)
-        values[: self.mdp.n_states] = signed(self.mdp, self.values)
-        return frozen(signed(self.mdp, system.pair_values(values)))
+        padding = np.zeros(system.n_states - len(values))
+        return pair_values(system, np.append(values, padding), rewards)
 
     @cached_property
     def q(self) -> NDArray[np.float64]:
@@ -135,11 +159,12 @@ class Solution(Result):
         return self.mdp.action_label(self.policy[self.mdp.state_number(state)])
 
     def optimal_actions(self, state: Any) -> list[Any]:
-        """The actions, by label, that the error bound cannot tell from the best."""
+        """The actions, by label, that the error bounds cannot tell from the best."""
         number = self.mdp.state_number(state)
         pairs = slice(*self.mdp.first_pair[number : number + 2])
         values = signed(self.mdp, self.pair_values[pairs])
-        best = values >= values.max(initial=-np.inf) - 4 * self.error_bound
+        bounds = self.pair_bounds[pairs]
+        best = values + bounds >= (values - bounds).max(initial=-np.inf)
         return [self.mdp.action_label(action) for action in self.mdp.pair_action[pairs][best]]
 
     def to_frame(self) -> pd.DataFrame:

@@ -1,96 +1,76 @@
-"""The state of one solve: its values, and the work spent on them."""
+"""Values on their way to the solution of a system."""
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from patchjit.checks import frozen
 from patchjit.errors import ConvergenceError
+from patchjit.kernel import helper, kernel
 from patchjit.kernel.threads import run_blocks
-from patchjit.models.equations import System
-from patchjit.progress import Progress
+from patchjit.models.equations import Equations, System, Vector
 from patchjit.solvers import sweeps
+from patchjit.solvers.backup import backup_size
 from patchjit.solvers.large import LargeSweeps
-from patchjit.solvers.sweeps import Target
+from patchjit.solvers.ledger import HISTORY, Ledger
+from patchjit.solvers.targets import Target, allowed_everywhere, allowed_in
 
-HISTORY = np.dtype([("backups", np.int64), ("seconds", np.float64), ("residual", np.float64)])
 CALL_WORK = 30_000_000  # transitions that one kernel call may read, so that Ctrl-C is prompt
 SMALL_MODEL = 300_000  # transitions; below this, threads and Python between sweeps do not pay
 OVERFLOW = "the values overflow 64-bit floats; scale the rewards down"
 _LOGGED_ROUNDS = 64
 
 
-class Ledger:
-    """Counts backups against the caller's budget, and keeps the history."""
+class Sweep(NamedTuple):
+    """A greedy sweep changed each value by ``middle``, give or take ``residual + rounding``."""
 
-    def __init__(
-        self, threads: int | None = None, budget: int | None = None, progress: bool | None = False
-    ) -> None:
-        self.threads = threads
-        self.backups = 0
-        self.budget = 2**62 if budget is None else budget
-        self.progress = Progress("solving", budget, "backups", progress)
-        self._began = time.perf_counter()
-        self._rounds: list[tuple[int, float, float]] = []
-
-    @property
-    def remaining(self) -> int:
-        return self.budget - self.backups
-
-    @property
-    def seconds(self) -> float:
-        return time.perf_counter() - self._began
-
-    def record(self, log: Any, since: float) -> None:
-        """Add the rounds of one kernel call. Their times are in proportion to their backups."""
-        rounds = log.tolist()
-        pace = (self.seconds - since) / max(rounds[-1][0], 1)
-        self._rounds += [(self.backups + n, since + pace * n, last) for n, _, last in rounds]
-        self.spend(rounds[-1][0])
-
-    def note(self, residual: float) -> None:
-        """Add a round that has just ended."""
-        self._rounds.append((self.backups, self.seconds, residual))
-
-    def spend(self, backups: int) -> None:
-        self.backups += int(backups)
-        self.progress.update(self.backups)
-
-    def history(self) -> NDArray[Any]:
-        return np.array(self._rounds, HISTORY)
+    values: Vector  # after it
+    chosen: NDArray[np.int64]
+    middle: float
+    residual: float
+    rounding: float
 
 
 class Search:
-    """Values on their way to the solution of a system. It takes over the array it is given.
+    """It takes over the array of values that it is given. ``warm`` says they are worth keeping.
 
-    ``warm`` says that those values are worth keeping.
+    With no terminal state, ``values`` may all be off by one amount, which ``estimate`` restores.
     """
 
-    def __init__(
-        self, system: System, values: NDArray[np.float64], ledger: Ledger, warm: bool = False
-    ) -> None:
+    def __init__(self, system: System, values: Vector, ledger: Ledger, warm: bool = False) -> None:
         self.system = system
-        self.equations = equations = system.equations
+        self.equations = system.equations
         self.ledger = ledger
         self.values = values
         self.warm = warm
-        self.space = sweeps.new_workspace(equations, values)
-        self.status = self.space.status[0]
-        self.status["has_terminal"] = system.has_terminal
-        self.status["residual"] = np.inf
-        # Of the last greedy sweep. The values are that sweep's until something changes them.
+        # Of the last greedy sweep; infinite before the first, and once a stage has moved on.
         self.residual, self.rounding = np.inf, 0.0
-        self._wanted: dict[Target, float] = {}
-        self.status["effort"] = 0 if warm else 2 if system.row_length > 8 else 4
-        self.work = equations.n_transitions + system.n_states  # of a sweep of every pair
-        self._large = LargeSweeps(system, ledger.threads) if self.work >= SMALL_MODEL else None
-        self._log = np.empty(_LOGGED_ROUNDS, HISTORY)
-        size = (system.n_states, system.n_pairs, ledger.threads)
-        run_blocks(sweeps.prime, *size, equations, self.space)
+        self._outstanding: tuple[Target, float] | None = None
+
+    @cached_property
+    def space(self) -> sweeps.Workspace:
+        system, discount = self.system, self.equations.discount
+        space = sweeps.new_workspace(self.equations, self.values)
+        status = space.status[0]
+        status["has_terminal"], status["residual"] = system.has_terminal, np.inf
+        status["reach"] = discount / (1 - discount) if discount < 1 else 0.0
+        status["effort"] = 0 if self.warm else 2 if system.row_length > 8 else 4
+        size = (system.n_states, system.n_pairs, self.ledger.threads)
+        run_blocks(sweeps.prime, *size, self.equations, space)
+        return space
+
+    @cached_property
+    def status(self) -> Any:
+        return self.space.status[0]
+
+    @cached_property
+    def _large(self) -> LargeSweeps:
+        return LargeSweeps(self.system, self.ledger.threads)
 
     @property
     def exhausted(self) -> bool:
@@ -109,53 +89,114 @@ class Search:
         return min(affordable, int(CALL_WORK / (4 + self.system.row_length)))
 
     def wanted(self, target: Target) -> float:
-        if self.residual == np.inf:
-            return target.absolute
-        if target not in self._wanted:
-            self._wanted[target] = float(sweeps.wanted_residual(self.status, target))
-        return self._wanted[target]
+        """The residual that is enough in every state, as the last greedy sweep saw the values."""
+        return float(sweeps.wanted_residual(self.status, target))
 
-    def wanted_in_the_end(self, target: Target, change: float) -> float:
-        """What the target will ask for, if sweeps now change most values by ``change``."""
-        shift = target.reach * change
-        largest = max(-self.status["lowest"] - shift, self.status["highest"] + shift)
-        return max(self.wanted(target), target.relative * largest)
+    def enough(self, target: Target, values: Vector, share: float = 1.0) -> float:
+        """That share of the residual that the target allows every state, or else mere rounding."""
+        # A value of 0 may be exact, and must not ask for more.
+        _, _, lowest, highest = sweeps.spread(frozen(values == 0), values, values)
+        allowed = share * allowed_everywhere(target, lowest, highest)
+        return float(max(allowed, self.equations.precision * max(-lowest, highest)))
+
+    def restart(self, values: Vector) -> None:
+        """Go on from a copy of these values, and forget all that earlier sweeps have shown."""
+        self.values, self.residual = np.where(self.equations.terminal, 0.0, values), np.inf
+        for name in ("space", "status", "_large"):
+            vars(self).pop(name, None)
+
+    def backup(self, values: Vector) -> Vector:
+        """One greedy backup of every state, from any values."""
+        self.values[:] = np.where(self.equations.terminal, 0.0, values)
+        self.sweep()
+        return self.values.copy()
+
+    def outstanding(self, target: Target) -> float:
+        """The last greedy sweep's largest change that neither the target nor rounding excuses."""
+        if self.residual == np.inf:
+            return np.inf
+        if self._outstanding is None or self._outstanding[0] is not target:
+            largest = self.residual if self.residual > self.wanted(target) else 0.0
+            if largest and target.by_state:
+                space = self.space
+                arrays = (space.chosen, space.swept, space.values, self.rounding)
+                largest = min(largest, _largest_excess(self.equations, target, *arrays))
+            elif largest <= self.rounding / 4:
+                largest = 0.0
+            self._outstanding = target, largest
+        return self._outstanding[1]
 
     def reached(self, target: Target) -> bool:
-        return self.residual <= self.wanted(target)
+        return self.outstanding(target) == 0
 
     def finished(self, target: Target) -> bool:
         return self.reached(target) or (self.exhausted and self.residual < np.inf)
 
+    def estimate(self) -> Vector:
+        """The values, with a change that the last sweep made in all states carried on for ever."""
+        if self.residual == np.inf or self.residual >= abs(self.status["middle"]):
+            return self.values
+        return self.values + self.status["reach"] * self.status["middle"]
+
     def iterate(self, target: Target, count: int) -> None:
         """Up to ``count`` sweeps of modified policy iteration, ending on a greedy sweep."""
         since, self.status["backups"] = self.ledger.seconds, 0
-        budget = self.ledger.remaining
-        if self._large is None:
-            count = min(count, CALL_WORK // self.work)
-            rounds = sweeps.iterate(self.equations, self.space, target, count, budget, self._log)
+        budget, log = self.ledger.remaining, np.empty(_LOGGED_ROUNDS, HISTORY)
+        if self.system.work < SMALL_MODEL:
+            count = min(count, CALL_WORK // self.system.work)
+            rounds = sweeps.iterate(self.equations, self.space, target, count, budget, log)
         else:
             run = sweeps.iterate.py_func  # type: ignore[attr-defined]
             with np.errstate(all="ignore"):
-                rounds = run(self._large, self.space, target, count, budget, self._log)
-        self.ledger.record(self._log[:rounds], since)
+                rounds = run(self._large, self.space, target, count, budget, log)
+        self.ledger.record(log[:rounds], since)
         self.residual, self.rounding = (
             float(self.status["residual"]),
             float(self.status["rounding"]),
         )
-        self._wanted.clear()
+        self._outstanding = None
         if not self.rounding < np.inf:
             raise ConvergenceError(OVERFLOW)
 
     def sweep(self) -> None:
         """One greedy sweep."""
-        self.iterate(Target(0.0), 1)
+        self.iterate(_ANY_RESIDUAL, 1)
 
-    def closing_sweep(self) -> None:
-        """The uncounted sweep that proves a bound, once a method has stopped by its own rule."""
-        ledger, self.ledger = self.ledger, Ledger()
+    def uncounted_sweep(self) -> None:
+        """The sweep that checks a method which has stopped by its own rule."""
+        ledger, self.ledger = self.ledger, Ledger(self.ledger.threads)
         self.sweep()
         self.ledger = ledger
+
+    def last_sweep(self) -> Sweep:
+        """True only for as long as nothing else has changed the values."""
+        middle = float(self.status["middle"])
+        return Sweep(self.values, self.space.chosen, middle, self.residual, self.rounding)
+
+
+_ANY_RESIDUAL = Target(0.0)
+
+
+@helper(inline=True)
+def rounding_noise(equations: Equations, pair: int, value: float, values: Any) -> float:
+    """A change in one state that rounding could explain."""
+    return equations.precision / 4 * max(abs(value), backup_size(equations, pair, values))
+
+
+@kernel
+def _largest_excess(
+    equations: Equations, target: Target, chosen: Any, before: Any, after: Any, rounding: float
+) -> float:
+    largest = 0.0
+    for state in range(len(after)):
+        change = abs(after[state] - before[state])
+        stands_out = change > largest and change > allowed_in(target, state, after[state])
+        if stands_out and (
+            change > rounding
+            or change > rounding_noise(equations, chosen[state], after[state], before)
+        ):
+            largest = change
+    return largest
 
 
 class Patience:
@@ -174,5 +215,5 @@ class Patience:
         return self._waited > self._limit
 
 
-# Works until the target is reached, the budget is spent or it stalls. Ends on a greedy sweep.
+# Works until the target is reached, the budget is spent or it stalls.
 Strategy = Callable[[Search, Target], None]

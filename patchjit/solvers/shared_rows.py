@@ -14,7 +14,7 @@ from patchjit.kernel import helper, kernel
 from patchjit.kernel.instructions import prefetch
 from patchjit.kernel.threads import run_blocks
 from patchjit.models.equations import Equations, System, row_mean
-from patchjit.solvers.sweeps import Workspace
+from patchjit.solvers.sweeps import TIE, Workspace
 from patchjit.structures import table
 
 _FEWEST_ACTIONS = 16
@@ -28,13 +28,13 @@ class SharedRows:
         self._original = original  # (pairs,) one of `distinct` with the same row
         self._distinct = distinct
 
-    def improve(self, space: Workspace, tie: float, threads: int | None) -> list[tuple[int, int]]:
+    def improve(self, space: Workspace, threads: int | None) -> list[tuple[int, int]]:
         """A whole greedy sweep. The means take the place of the ceilings, which go unused."""
         equations, count, pairs = self._equations, len(self._distinct), len(self._original)
         work = count * equations.n_transitions // pairs
         run_blocks(_take_means, count, work, threads, equations, self._distinct, space)
         return run_blocks(
-            _choose, len(space.values), pairs, threads, equations, self._original, space, tie
+            _choose, len(space.values), pairs, threads, equations, self._original, space
         )
 
 
@@ -102,7 +102,7 @@ def _take_means(first: int, stop: int, equations: Equations, pairs: Any, space: 
 
 @kernel
 def _choose(
-    first: int, stop: int, equations: Equations, original: Any, space: Workspace, tie: float
+    first: int, stop: int, equations: Equations, original: Any, space: Workspace
 ) -> tuple[int, int]:
     backups, changes = 0, 0
     for state in range(first, stop):
@@ -111,11 +111,11 @@ def _choose(
         begin, end = equations.first_pair[state], equations.first_pair[state + 1]
         held, best = space.chosen[state], -np.inf
         value = equations.rewards[held] + space.ceilings[original[held]]
-        bar = value - tie - 1e-9 * abs(value) - 1e-300  # so that few pairs pass it, but one does
+        bar = value - 1e-9 * abs(value) - 1e-300  # so that few pairs pass it, but one does
         for pair in range(uint64(begin), uint64(end)):
             value = equations.rewards[pair] + space.ceilings[original[pair]]
             if value > bar:
-                space.chosen[state], best, bar = pair, value, value + tie
+                space.chosen[state], best, bar = pair, value, value + TIE * abs(value)
         backups += end - begin
         changes += held != space.chosen[state]
         space.values[state] = best

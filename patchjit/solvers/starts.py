@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 
 from patchjit.checks import as_vector, signed
 from patchjit.errors import ModelError
-from patchjit.graphs.reachability import choose_progress, steps_to_end
-from patchjit.models.equations import System
+from patchjit.graphs.reachability import steer, steps_to_end
+from patchjit.models.equations import System, Vector
 from patchjit.models.mdp import MDP
 from patchjit.solvers.automatic.strategy import converge
-from patchjit.solvers.proofs import choose_proof
-from patchjit.solvers.search import Ledger, Search
-from patchjit.solvers.sweeps import Target
+from patchjit.solvers.certify import step_costs
+from patchjit.solvers.ledger import Ledger
+from patchjit.solvers.search import Search
+from patchjit.solvers.targets import Target
+from patchjit.solvers.total import Reduction
 
 NAMES = ("zero", "vmax", "vmin", "optimistic", "pessimistic")
 
@@ -37,11 +39,14 @@ def is_warm(start: Any) -> bool:
     return not isinstance(start, str | numbers.Real)
 
 
-def starting_values(mdp: MDP, system: System, start: Any, ledger: Ledger) -> NDArray[np.float64]:
-    """For ``system``, which is the model's own or a reduced one."""
+def starting_values(mdp: MDP, reduction: Reduction, start: Any, ledger: Ledger) -> Vector:
+    """For the system that the reduction leaves."""
+    system = reduction.system
     values = np.zeros(system.n_states)
     if not isinstance(start, str):
-        values[: mdp.n_states] = _given_values(mdp, start)
+        given = np.zeros(mdp.n_states + (mdp.ended is not None))
+        given[: mdp.n_states] = _given_values(mdp, start)
+        values = reduction.lower(given)
     elif start == "zero":
         return values
     elif start in ("vmax", "vmin") and mdp.discount == 1:
@@ -49,7 +54,7 @@ def starting_values(mdp: MDP, system: System, start: Any, ledger: Ledger) -> NDA
             f"the start {start!r} needs a discount below 1; use 'optimistic' or 'pessimistic'"
         )
     elif start == "optimistic" or start == ("vmin" if mdp.minimize else "vmax"):
-        values[:] = _ceiling(system)
+        values[:] = _ceiling(system) if reduction.prize is None else max(reduction.prize, 0)
     else:
         values[:] = _floor(system, ledger)
     values[system.equations.terminal] = 0
@@ -70,10 +75,12 @@ def _given_values(mdp: MDP, start: Any) -> Any:
     finite = np.isfinite(values)
     if finite.all():
         return values
-    for state in np.flatnonzero(~finite & (values != -np.inf))[:1]:
-        value = signed(mdp, values[state])
-        raise ModelError(f"the starting value of {mdp.states.describe(state)} is {value}")
-    return np.maximum(values, values.min(where=finite, initial=0))  # dead ends may have opened
+    if not isinstance(other, MDP):
+        for state in np.flatnonzero(np.isnan(values))[:1]:
+            raise ModelError(f"the starting value of {mdp.states.describe(state)} is nan")
+    return np.where(
+        finite, values, values.min(where=finite, initial=0)
+    )  # dead ends may have opened
 
 
 def _ceiling(system: System) -> float:
@@ -82,8 +89,8 @@ def _ceiling(system: System) -> float:
     best = equations.rewards.max(initial=0 if system.has_terminal else -np.inf)
     if equations.discount < 1:
         return best / (1 - equations.discount)
-    ceiling = choose_proof(system).ceiling
-    return ceiling if ceiling < np.inf else best
+    costs = step_costs(system)
+    return costs.prize if costs else best
 
 
 def _floor(system: System, ledger: Ledger) -> Any:
@@ -93,12 +100,13 @@ def _floor(system: System, ledger: Ledger) -> Any:
         worst = equations.rewards.min(initial=0 if system.has_terminal else np.inf)
         return worst / (1 - equations.discount)
     search = Search(system.following(proper_choices(system)), np.zeros(system.n_states), ledger)
-    converge(search, Target(0.0, 1e-12))
+    with ledger.aside():
+        converge(search, Target(0.0, 1e-12, 1e-12))
     return search.values
 
 
 def proper_choices(system: System) -> NDArray[np.int64]:
     """A pair for each state, which leads to an end if any does."""
     chosen, depth = system.equations.first_pair[:-1].copy(), steps_to_end(system).depth
-    choose_progress(system.equations, depth, np.flatnonzero(depth > 0), chosen)
+    steer(system, np.ones(system.n_pairs, np.bool_), depth, chosen)
     return chosen

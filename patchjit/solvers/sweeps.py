@@ -17,11 +17,14 @@ from numpy.typing import NDArray
 
 from patchjit.kernel import helper, implements, kernel, operation
 from patchjit.kernel.instructions import prefetch
-from patchjit.models.equations import ROUNDOFF, Equations, backup, prefetch_row
+from patchjit.models.equations import ROUNDOFF, Equations, pairs_of, prefetch_row
+from patchjit.solvers.backup import backup
+from patchjit.solvers.targets import Target, allowed_everywhere
 
 STATUS = np.dtype(
     [
         ("has_terminal", np.int64),  # whether any state is terminal
+        ("reach", np.float64),  # the true values are near `values + reach * middle`
         ("backups", np.int64),
         ("sweeps", np.int64),  # of both kinds
         ("effort", np.int64),  # the most policy sweeps to make before the next greedy one
@@ -31,10 +34,11 @@ STATUS = np.dtype(
         ("middle", np.float64),  # the last greedy sweep changed each value by `middle`,
         ("residual", np.float64),  # give or take `residual`,
         ("rounding", np.float64),  # and `rounding`
-        ("lowest", np.float64),  # the range of the values that it left
+        ("lowest", np.float64),  # the range of the values that it left, but for terminal states
         ("highest", np.float64),
     ]
 )
+TIE = 3 * ROUNDOFF  # of backups this close, for their size, the first is chosen
 _MOST_EFFORT = 512
 _AHEAD = 8  # states between asking for a row and reading it
 
@@ -47,14 +51,6 @@ class Workspace(NamedTuple):
     rivals: NDArray[np.float64]
     ceilings: NDArray[np.float64]  # (pairs,)
     status: Any  # (1,) of STATUS
-
-
-class Target(NamedTuple):
-    """A residual to reach: the larger of ``absolute`` and ``relative`` times the largest value."""
-
-    absolute: float
-    relative: float = 0.0
-    reach: float = 0.0  # the true values are near `values + reach * middle`
 
 
 def new_workspace(equations: Equations, values: NDArray[np.float64]) -> Workspace:
@@ -81,8 +77,7 @@ def prime(first: int, stop: int, equations: Equations, space: Workspace) -> None
     """The choices and ceilings of a greedy sweep from zero, which needs no transitions."""
     for state in range(uint64(first), uint64(stop)):
         space.chosen[state], best, rival = equations.first_pair[state], -np.inf, -np.inf
-        last = uint64(equations.first_pair[state + uint64(1)])
-        for pair in range(uint64(equations.first_pair[state]), last):
+        for pair in pairs_of(equations, state):
             reward = space.ceilings[pair] = equations.rewards[pair]
             if reward > best:
                 space.chosen[state], best, reward = pair, reward, best
@@ -130,11 +125,9 @@ def challenge_block(
     space: Workspace,
     ahead: int,
     drift: float,
-    tie: float,
 ) -> tuple[int, int]:
     """Let other pairs beat the chosen ones, whose backups are in ``values``.
 
-    Of pairs within ``tie`` of each other the first is chosen, so that rounding decides nothing.
     Rows are asked for so many states ``ahead``, if any.
     Returns the backups made, those of the chosen pairs included, and the choices changed.
     """
@@ -146,21 +139,20 @@ def challenge_block(
             continue
         backups += 1
         best = space.values[state]
-        if space.rivals[state] + drift < best - tie:
+        if space.rivals[state] + drift < best:
             continue
         held = uint64(space.chosen[state])
         space.ceilings[held] = best - drift
         chosen, earned, rival = held, best, -np.inf
-        last = uint64(equations.first_pair[state + uint64(1)])
-        for pair in range(uint64(equations.first_pair[state]), last):
+        for pair in pairs_of(equations, state):
             if pair == held:
                 continue
             ceiling = space.ceilings[pair]
-            if ceiling + drift >= best - tie:
+            if ceiling + drift >= best:
                 value = backup(equations, pair, space.swept)
                 backups += 1
                 ceiling = space.ceilings[pair] = value - drift
-                best = max(best, value)
+                best, tie = max(best, value), TIE * abs(value)
                 if value > earned + tie or (pair < chosen and value >= earned - tie):
                     ceiling = space.ceilings[chosen]
                     chosen, earned = pair, value
@@ -180,14 +172,15 @@ def _prefetch_rivals(equations: Equations, space: Workspace, state: int, drift: 
 
 
 @kernel
-def spread(values: Any, earlier: Any) -> tuple[float, float, float, float]:
-    """The least and greatest change from ``earlier``, then the least and greatest value."""
+def spread(terminal: Any, values: Any, earlier: Any) -> tuple[float, float, float, float]:
+    """The least and greatest change from ``earlier``; then value, but for terminal states."""
     low, high, lowest, highest = np.inf, -np.inf, np.inf, -np.inf
     for state in range(len(values)):
         value = values[state]
         low, high = min(low, value - earlier[state]), max(high, value - earlier[state])
-        lowest, highest = min(lowest, value), max(highest, value)
-    return low, high, lowest, highest
+        if not terminal[state]:
+            lowest, highest = min(lowest, value), max(highest, value)
+    return (low, high, lowest, highest) if lowest <= highest else (low, high, 0.0, 0.0)
 
 
 @kernel
@@ -201,15 +194,15 @@ def _copy(source: Any, result: Any) -> None:
 
 
 @operation
-def _improve_all(model: Any, space: Workspace, drift: float, tie: float) -> Any:
-    return model.improve(space, drift, tie)
+def _improve_all(model: Any, space: Workspace, drift: float) -> Any:
+    return model.improve(space, drift)
 
 
 @implements(_improve_all, Equations)
-def _improve_serially(model: Equations, space: Workspace, drift: float, tie: float) -> Any:
+def _improve_serially(model: Equations, space: Workspace, drift: float) -> Any:
     first, stop, scattered = int64(0), len(space.values), np.bool_(False)
     follow_block(first, stop, model, space.chosen, scattered, space.swept, space.values)
-    return challenge_block(first, stop, model, space, int64(0), drift, tie)
+    return challenge_block(first, stop, model, space, int64(0), drift)
 
 
 @operation
@@ -229,38 +222,35 @@ def _half_width(status: Any, low: float, high: float) -> float:
     return max(high, -low) if status["has_terminal"] else (high - low) / 2
 
 
-@helper(inline=True)
-def largest_value(status: Any, reach: float) -> float:
-    """A lower estimate of the largest true value, in magnitude."""
-    shift = reach * status["middle"]
-    largest = max(abs(status["lowest"] + shift), abs(status["highest"] + shift))
-    return largest - reach * status["residual"]
-
-
 @helper
 def wanted_residual(status: Any, target: Target) -> float:
-    """What the target asks for, or the least that rounding lets a sweep tell from zero."""
-    relative = target.relative * largest_value(status, target.reach)
-    return max(target.absolute, relative, status["rounding"] / 4)
+    shift = status["reach"] * status["middle"]
+    return allowed_everywhere(target, status["lowest"] + shift, status["highest"] + shift)
 
 
 @helper
 def _improve(model: Any, space: Workspace) -> None:
     status = space.status[0]
-    _, rise, lowest, highest = spread(space.values, space.swept)
+    _, rise, lowest, highest = spread(model.terminal, space.values, space.swept)
     scale = max(-lowest, highest)
-    slack = 3 * model.precision * max(scale, abs(status["drift"]), abs(rise))
+    slack = 4 * model.precision * max(scale, abs(status["drift"]), abs(rise))
     status["drift"] += model.discount * rise + slack
     _copy(space.values, space.swept)
-    backups, changes = _improve_all(model, space, status["drift"], 3 * ROUNDOFF * scale)
-    low, high, status["lowest"], status["highest"] = spread(space.values, space.swept)
-    scale = max(scale, -status["lowest"], status["highest"])
-    status["rounding"] = model.precision * scale + model.reward_error
+    backups, changes = _improve_all(model, space, status["drift"])
+    low, high, lowest, highest = spread(model.terminal, space.values, space.swept)
+    status["lowest"], status["highest"] = lowest, highest
+    status["rounding"] = model.precision * max(scale, -lowest, highest)
     status["residual"] = _half_width(status, low, high)
     status["middle"] = 0.0 if status["has_terminal"] else (low + high) / 2
     status["backups"] += backups
     status["changes"] = changes
     status["sweeps"] += 1
+
+
+@helper(inline=True)
+def _enough(status: Any, target: Target) -> float:
+    """What the target asks for, or the least that rounding lets a sweep tell from zero."""
+    return max(wanted_residual(status, target), status["rounding"] / 4)
 
 
 @helper
@@ -295,7 +285,7 @@ def iterate(
     for index in range(len(log)):
         before = status["residual"]
         # Evaluating a policy pays only down to the error that improving it will bring back.
-        enough = 0.7 * wanted_residual(status, target)
+        enough = 0.7 * _enough(status, target)
         if before < np.inf:
             enough = max(enough, before * min(0.1, status["changes"] / count))
         affordable = (budget - status["backups"] - greedy) // count
@@ -312,6 +302,6 @@ def iterate(
             elif residual > 8 * evaluated:
                 status["effort"] = max(allowed // 2, 2)
         spent = status["sweeps"] >= last_sweep or status["backups"] + greedy > budget
-        if spent or not residual > wanted_residual(status, target):
+        if spent or not residual > _enough(status, target):
             return index + 1
     return len(log)

@@ -1,169 +1,231 @@
 """Undiscounted total reward, reduced to a problem in which never ending loses without limit.
 
-Cycles that pay nothing are merged into one state, which may also stop for nothing. Dead ends,
-from which no policy is sure to end, are set aside. Any other cycle must lose on average.
+Graph searches settle the states whose value is infinite, 0 or a whole prize, with their policy.
+Cycles that pay nothing are merged into one state, which may also stop for nothing.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import uint64
 from numpy.typing import NDArray
 
-from patchjit.checks import frozen, index_type
-from patchjit.errors import ModelError
-from patchjit.graphs.reachability import (
-    Mask,
-    avoid_dead_ends,
-    end_components,
-    make_proper,
-    search_back,
-)
-from patchjit.models.equations import System
-from patchjit.solvers.automatic.strategy import converge
-from patchjit.solvers.gain import find_gain
-from patchjit.solvers.search import Ledger, Search
-from patchjit.solvers.sweeps import Target
+from patchjit.graphs.end_components import end_components, surely_ending
+from patchjit.graphs.quotient import Quotient, quotient
+from patchjit.graphs.reachability import can_reach, search_back, steer, steps_to_end, withdraw
+from patchjit.kernel import kernel
+from patchjit.kernel.threads import run_blocks
+from patchjit.models.equations import Equations, Mask, System, Vector, pairs_of
+from patchjit.solvers.backup import ending_chance
+from patchjit.solvers.certify import Certificate
+from patchjit.solvers.cycles import endless_gains
 
-REMEDY = "use a discount below 1, a horizon (solve_horizon) or average reward (solve_average)"
-_STOP = -1
+
+class _Step(NamedTuple):
+    """What was settled of a system, and the quotient that holds the rest."""
+
+    system: System
+    values: Vector
+    chosen: NDArray[np.int64]
+    rest: Quotient
+    idle: Mask | None = None  # the pairs inside the cycles that were merged
 
 
 class Reduction:
-    """``system`` is the reduced problem. States keep their numbers; those set aside are terminal."""
+    """``system`` is what is left to solve; with a discount, all of it.
 
-    def __init__(self, original: System) -> None:
-        self.system = self._original = original
-        self.doomed = np.zeros(original.n_states, np.bool_)
-        self._origin: Any = None  # each pair's number in the original, or _STOP
-        self._merged: tuple[Mask, NDArray[np.int32]] | None = None
-        rewards, terminal = original.equations.rewards, original.equations.terminal
-        terminal_pairs = np.diff(original.equations.first_pair)[terminal].sum()
-        # The pairs of ends pay 0. If all others lose, so does every cycle.
-        if np.count_nonzero(rewards >= 0) > terminal_pairs:
-            self.system = self._original = original = _without_idle_regions(original)
-            lasting = _lasting_pairs(original)
-            idle, component = end_components(original, lasting & (rewards == 0))
-            if idle.any():
-                self._merge(idle, component)
-            if (lasting & (rewards > 0)).any():
-                _refuse_gainful_cycles(self.system)
-        found = avoid_dead_ends(self.system)
-        if found is not None:
-            safe, self.doomed = np.flatnonzero(found[0]), found[1]
-            self.system = self.system.select(safe, self.system.pair_state[safe])
-            self._origin = safe if self._origin is None else self._origin[safe]
+    ``endless`` is what never ending is worth if it pays nothing: 0, or by decree an infinity.
+    """
 
-    def _merge(self, idle: Mask, component: NDArray[np.int32]) -> None:
-        original, equations = self._original, self._original.equations
-        self._merged = idle, component
-        heads = np.unique(component[original.pair_state[idle]])
-        others = np.flatnonzero(~idle)
-        # Every stop shares one new row, which leads to a new last state.
-        size, kind = len(equations.successors), index_type(len(equations.successors) + 1)
-        renamed = np.take(component, equations.successors, mode="clip")
-        extended = equations._replace(
-            rewards=np.append(equations.rewards, 0.0),
-            row_start=np.append(equations.row_start, size).astype(kind),
-            row_stop=np.append(equations.row_stop, size + 1).astype(kind),
-            successors=frozen(np.append(renamed, original.n_states).astype(np.uint32)),
-            probabilities=frozen(np.append(equations.probabilities, 1.0)),
-            terminal=np.append(equations.terminal, True),
-        )
-        owners = np.concatenate((component[original.pair_state[others]], heads))
-        order = np.argsort(owners, kind="stable")
-        self._origin = np.concatenate((others, np.full(len(heads), _STOP)))[order]
-        self.system = System(extended, original.describe).select(self._origin, owners[order])
-        self.doomed = np.append(self.doomed, False)
-
-    def lift_values(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        values = np.where(self.doomed, -np.inf, values)
-        return values if self._merged is None else values[self._merged[1]]
-
-    def lift_choices(self, chosen: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Pairs of the original that earn what the chosen pairs earn."""
-        if self._origin is None:
-            return chosen
-        original = self._original
-        lifted = original.equations.first_pair[:-1].copy()
-        pairs = self._origin[chosen[~self.system.equations.terminal]]
-        pairs = pairs[pairs != _STOP]
-        if self._merged is not None:
-            self._walk_to_exits(lifted, original.pair_state[pairs], *self._merged)
-        lifted[original.pair_state[pairs]] = pairs
-        return lifted
-
-    def _walk_to_exits(self, lifted: Any, exits: Any, idle: Mask, component: Any) -> None:
-        """Inside a merged cycle, go quickly to the state whose pair leaves it, if one does."""
-        original = self._original
-        pairs = np.flatnonzero(idle)
-        owners = original.pair_state[pairs]
-        lifted[owners[::-1]] = pairs[::-1]
-        walking = np.isin(component, component[exits])
-        walking[exits] = False
-        pairs, owners = pairs[walking[owners]], owners[walking[owners]]
-        if len(pairs):
-            walk = original.select(pairs, owners, rewards=np.full(len(pairs), -1.0))
-            search = Search(walk, np.zeros(walk.n_states), Ledger())
-            converge(search, Target(0.01))
-            make_proper(walk, search.space.chosen)
-            lifted[walking] = pairs[search.space.chosen[walking]]
-
-
-def ending_chances(system: System) -> NDArray[np.float64]:
-    """Each pair's probability of reaching a terminal state at once."""
-    return system.pair_values(system.equations.terminal.astype(np.float64), rewards=False)
-
-
-def _without_idle_regions(system: System) -> System:
-    """Pin the states that can reach no reward or cost: they are worth 0, however long they last."""
-    first_pair, terminal = system.equations.first_pair, system.equations.terminal
-    acting = np.flatnonzero(np.diff(first_pair))
-    paying = acting[np.logical_or.reduceat(system.equations.rewards != 0, first_pair[acting])]
-    if len(paying) + np.count_nonzero(terminal) == system.n_states:
-        return system
-    return system.replace(terminal=search_back(system, paying).depth < 0)
-
-
-def _lasting_pairs(system: System) -> Mask:
-    return (ending_chances(system) == 0) & ~system.equations.terminal[system.pair_state]
-
-
-def _refuse_gainful_cycles(system: System) -> None:
-    rewards, owner = system.equations.rewards, system.pair_state
-    cyclic, component = end_components(system, _lasting_pairs(system))
-    if not (cyclic & (rewards > 0)).any():
-        return
-    never_losing, _ = end_components(system, cyclic & (rewards >= 0))
-    gainful = owner[never_losing & (rewards > 0)]
-    if not len(gainful):
-        mixed = np.isin(component, component[owner[cyclic & (rewards > 0)]])
-        pairs = np.flatnonzero(cyclic & mixed[owner])
-        state, sure = _best_cycle(system.select(pairs, owner[pairs]), component)
-        if state is None:
+    def __init__(self, original: System, endless: float = 0.0) -> None:
+        self.system = original
+        self.prize: float | None = None  # if all rewards are shares of one, paid on ending
+        self._steps: list[_Step] = []
+        if original.equations.discount < 1:
             return
-        if not sure:
-            raise ModelError(
-                f"the total is undefined: from {system.describe(state)} a policy can cycle for "
-                f"ever with gains and losses that cancel; {REMEDY}"
-            )
-        gainful = np.array([state])
-    raise ModelError(
-        f"the total diverges: from {system.describe(gainful[0])} a policy can cycle for ever "
-        f"and keep gaining; {REMEDY}"
-    )
+        if endless > 0:
+            self._set_aside_endless()
+        if endless >= 0:
+            self._settle_certainties()
+        # Where nothing gains, the states that can idle for 0 have just been settled.
+        may_idle = endless < 0 or (endless == 0 and self.system.reward_range.highest > 0)
+        if may_idle and self.system.reward_range.any_zero:
+            self._merge_idle_cycles(may_stop=endless == 0)
+        if endless <= 0 and self.prize is None:
+            self._set_aside_gains()
+            if endless < 0 or self.system.reward_range.lowest < 0:
+                self._set_aside_dead_ends()
+
+    def _unsettled(self) -> tuple[Vector, NDArray[np.int64]]:
+        return np.zeros(self.system.n_states), self.system.equations.first_pair[:-1].copy()
+
+    def _settle(self, settled: Mask, values: Vector, chosen: Any, /, **options: Any) -> None:
+        system = self.system
+        rest = quotient(system, ~(settled | system.equations.terminal), **options)
+        self._steps.append(_Step(system, values, chosen, rest))
+        self.system = rest.system
+
+    def _set_aside_endless(self) -> None:
+        """Any chance of never ending is infinitely good."""
+        system = self.system
+        staying, ending = np.ones(system.n_pairs, np.bool_), system.equations.terminal.copy()
+        withdraw(system, staying, ending)
+        if not ending.all():
+            self._set_aside_cycles(staying, np.inf)
+
+    def _set_aside_gains(self) -> None:
+        while cycles := endless_gains(self.system):
+            self._set_aside_cycles(cycles.pairs, np.inf if cycles.are_sure else np.nan)
+
+    def _set_aside_cycles(self, pairs: Mask, value: float) -> None:
+        system, (values, chosen) = self.system, self._unsettled()
+        depth = search_back(system, np.unique(system.pair_state[pairs])).depth
+        steer(system, pairs | (depth[system.pair_state] > 0), depth, chosen)
+        values[depth >= 0] = value
+        self._settle(depth >= 0, values, chosen)
+
+    def _settle_certainties(self) -> None:
+        """The states that are worth exactly 0, and those that are sure of the whole prize."""
+        system, (values, chosen) = self.system, self._unsettled()
+        if system.reward_range.any_zero:
+            system = system.replace(terminal=_worthless(system, chosen))
+        settled, (lowest, highest, _) = system.equations.terminal, system.reward_range
+        if (lowest >= 0 or highest <= 0) and system.gross is None:
+            self.prize = _prize_of(system)
+        if self.prize is not None:
+            sure = _sure_of(self.prize, system, chosen)
+            values, settled = np.where(sure, self.prize, 0.0), settled | sure
+        if np.count_nonzero(settled) > self.system.n_terminal:
+            self._settle(settled, values, chosen, values=values)
+            if self.prize is not None:  # whose own error is now in the rewards
+                self.system = self.system.replace(precision=3 * system.equations.precision)
+
+    def _merge_idle_cycles(self, may_stop: bool) -> None:
+        system, (values, chosen) = self.system, self._unsettled()
+        idle, head = end_components(system, system.equations.rewards == 0)
+        if idle.any():
+            steer(system, idle, None, chosen)
+            stopping = np.zeros(system.n_pairs, np.bool_)
+            stopping[chosen[head[system.pair_state[idle]]]] = may_stop
+            options = {"head": head, "kept": stopping | ~idle, "stopping": stopping}
+            self._settle(system.equations.terminal, values, chosen, **options)
+            self._steps[-1] = self._steps[-1]._replace(idle=idle)
+
+    def _set_aside_dead_ends(self) -> None:
+        system = self.system
+        if len(steps_to_end(system).order) < system.n_states:
+            (values, chosen), safe = self._unsettled(), np.ones(system.n_pairs, np.bool_)
+            doomed = surely_ending(system, safe).depth < 0
+            values[doomed] = -np.inf
+            self._settle(doomed, values, chosen, kept=safe)
+
+    def lower(self, values: Vector) -> Vector:
+        """Values of the original's states as values of those that are left."""
+        for step in self._steps:
+            group, lowered = step.rest.group, np.zeros(step.rest.system.n_states)
+            lowered[group[group >= 0]] = values[group >= 0]
+            values = lowered
+        return values
+
+    def lift(self, certificate: Certificate) -> Certificate:
+        for step in reversed(self._steps):
+            system, (_, group, origin) = step.system, step.rest
+            lifted = Certificate(step.values.copy(), step.chosen.copy(), np.empty(len(group)))
+            error = 2 * system.equations.precision
+            _lift(system.equations.first_pair, group, origin, error, certificate, lifted)
+            if step.idle is not None:
+                _walk_to_exits(system, step.idle, lifted.chosen)
+            certificate = lifted
+        return certificate
 
 
-def _best_cycle(cycles: System, component: Any) -> tuple[int | None, bool]:
-    """A state whose component does not provably lose, and whether it provably gains."""
-    states = np.flatnonzero(~cycles.equations.terminal)
-    for gains, rounding, _ in find_gain(cycles, Ledger()):
-        if gains[states].max() + rounding < 0:
-            return None, False
-        least = np.full(cycles.n_states, np.inf)
-        np.minimum.at(least, component[states], gains[states])
-        best = states[least[component[states]].argmax()]
-        if least[component[best]] > rounding:
-            return int(best), True
-    return int(states[gains[states].argmax()]), False
+@kernel
+def _lift(
+    first_pair: Any, group: Any, origin: Any, error: float, rest: Certificate, whole: Certificate
+) -> None:
+    for state in range(len(group)):
+        if group[state] < 0:
+            size = abs(whole.values[state])
+            whole.bounds[state] = error * size if size < np.inf else 0.0
+            continue
+        own = uint64(group[state])
+        whole.values[state], whole.bounds[state] = rest.values[own], rest.bounds[own]
+        pair = origin[uint64(rest.chosen[own])]
+        if first_pair[state] <= pair < first_pair[state + 1]:
+            whole.chosen[state] = pair
+
+
+def _walk_to_exits(system: System, idle: Mask, chosen: NDArray[np.int64]) -> None:
+    """Inside a merged cycle, head for the state whose pair leaves it, if one does."""
+    states = np.unique(system.pair_state[idle])
+    depth = search_back(system, states[~idle[chosen[states]]], idle).depth
+    steer(system, idle & (depth[system.pair_state] > 0), depth, chosen)
+
+
+def _worthless(system: System, chosen: NDArray[np.int64]) -> Mask:
+    """The states that can reach no gain, and can keep clear of every loss; and how they do."""
+    rewards, (lowest, highest, _) = system.equations.rewards, system.reward_range
+    valued = np.zeros(system.n_states, np.bool_)
+    if highest > 0:
+        valued[system.pair_state[rewards > 0]] = True
+        system.inverse  # noqa: B018 (later searches need it, and this one can use it)
+        valued = can_reach(system, valued)
+    if lowest < 0:
+        free = rewards == 0
+        withdraw(system, free, valued)
+        steer(system, free, None, chosen)
+    return ~valued
+
+
+def _prize_of(system: System) -> float | None:
+    """The most that is paid for each unit of the chance to end, if nothing else is ever paid."""
+    sign = 1.0 if system.reward_range.highest > 0 else -1.0
+    prize = _largest_payment(system.equations)
+    if not 0 < prize < np.inf:
+        return None
+    # Probabilities that were multiplied by 1 and divided out again must give 1.
+    plain = float(f"{prize:.12g}")
+    return sign * (plain if abs(plain - prize) <= system.equations.precision * prize / 2 else prize)
+
+
+@kernel
+def _largest_payment(equations: Equations) -> float:
+    largest = 0.0
+    for state in range(len(equations.terminal)):
+        if not equations.terminal[state]:
+            for pair in pairs_of(equations, state):
+                if equations.rewards[pair] != 0:
+                    payment = abs(equations.rewards[pair]) / ending_chance(equations, pair)
+                    largest = max(largest, payment)
+            if largest == np.inf:
+                break
+    return largest
+
+
+def _sure_of(prize: float, system: System, chosen: NDArray[np.int64]) -> Mask:
+    """The states that some policy, or for a cost every policy, takes surely to the whole prize."""
+    whole, missing = np.empty(system.n_pairs, np.bool_), np.zeros(system.n_states, np.bool_)
+    size = (system.n_states, system.work, None)
+    run_blocks(_mark_whole, *size, system.equations, prize, whole, missing)
+    if prize < 0:
+        return ~(can_reach(system, missing) | system.equations.terminal)
+    depth = surely_ending(system, whole).depth
+    steer(system, whole, depth, chosen)
+    sure: Mask = depth > 0
+    return sure
+
+
+@kernel
+def _mark_whole(
+    first: int, stop: int, equations: Equations, prize: float, whole: Any, missing: Any
+) -> None:
+    """The pairs that pay the whole prize whenever they end, and the states with one that does not."""
+    for state in range(uint64(first), uint64(stop)):
+        for pair in pairs_of(equations, state):
+            whole[pair] = False
+            if not equations.terminal[state]:
+                due = prize * ending_chance(equations, pair)
+                whole[pair] = abs(equations.rewards[pair] - due) <= equations.precision * abs(due)
+                missing[state] |= not whole[pair]

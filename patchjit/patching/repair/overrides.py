@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,16 +14,14 @@ from patchjit.checks import EPSILON, check_number, signed, whole_number
 from patchjit.errors import ConvergenceError, ModelError
 from patchjit.models.mdp import MDP
 from patchjit.patching.repair.results import Overrides, Repair, fingerprint, with_overrides
+from patchjit.patching.repair.search import PatchSearch
+from patchjit.patching.repair.trials import Assessor, Trial
 from patchjit.progress import Progress
 from patchjit.solvers.evaluation import evaluate
 from patchjit.solvers.exact import solve
-from patchjit.solvers.results import Solution
+from patchjit.solvers.results import Evaluation, Solution, start_mean
 
-if TYPE_CHECKING:
-    from patchjit.patching.repair.trials import Assessor, Trial
-
-_FINEST = 1e-10  # the least error asked of the optimum, as a share of its largest value
-_SHARE_OF_LOSS = 1e-3  # that the optimum's error may take
+_FINEST = 1e-10  # the error asked of the optimum, as a share of each state's size
 _ATTEMPTS = 3
 
 
@@ -55,17 +53,13 @@ def repair(
     >>> fix.before, round(fix.expected, 6), sorted(fix.patch.state_labels)
     (-inf, -13.0, [35, 36])
     """
-    # SciPy takes long to import.
-    from patchjit.patching.repair.search import PatchSearch
-    from patchjit.patching.repair.trials import Assessor
-
     if not isinstance(mdp, MDP):
         raise TypeError(f"repair needs an MDP, such as a problem's mdp, not {type(mdp).__name__}")
     allowed = 0.0 if max_loss is None else check_number("max_loss", max_loss, 0, math.inf)
     room = mdp.n_states if max_size is None else whole_number("max_size", max_size, 0)
     given = as_policy(mdp, policy)
-    optimum = _optimum(mdp, max_loss, progress)
-    floor = 4 * optimum.error_bound + _FINEST * _scale(optimum) / 100
+    optimum = _optimum(mdp, progress)
+    floor = 4 * _expected_error(optimum) + _FINEST * start_mean(mdp, np.abs(optimum.values))
     assessor = Assessor(optimum, given, as_policy(mdp, optimum), floor / 16)
     with Progress("Repairing", None, " patches", progress) as bar:
         search = PatchSearch(assessor, max(allowed - floor, floor), room, bar)
@@ -104,22 +98,25 @@ def repair(
     )
 
 
-def _scale(optimum: Solution) -> float:
-    return float(np.abs(optimum.values[np.isfinite(optimum.values)]).max(initial=1.0))
+def _expected_error(result: Solution | Evaluation) -> float:
+    """A bound on the error of ``expected``."""
+    sizes = np.abs(np.nan_to_num(result.values))
+    return start_mean(result.mdp, result.error_bounds + 64 * EPSILON * sizes)
 
 
-def _optimum(mdp: MDP, max_loss: float | None, progress: bool | None) -> Solution:
-    optimum = solve(mdp, progress=progress)
+def _optimum(mdp: MDP, progress: bool | None) -> Solution:
+    try:
+        optimum = solve(mdp, rtol=_FINEST, progress=progress)
+    except ConvergenceError:
+        optimum = solve(mdp, progress=progress)
     for state in np.flatnonzero(np.isinf(optimum.values) & (mdp.start > 0))[:1]:
+        fault = "every policy may lose for ever"
+        if signed(mdp, optimum.values[state]) > 0:
+            fault = "the best total is infinite"
         raise ModelError(
-            f"every policy may lose for ever from {mdp.states.describe(state)}, so none is better "
-            "than another: leave it out of the start, or use a discount"
+            f"{fault} from {mdp.states.describe(state)}, so no loss can be measured: "
+            "leave it out of the start, or use a discount"
         )
-    if max_loss is not None:
-        wanted = max(_SHARE_OF_LOSS * max_loss, _FINEST * _scale(optimum))
-        if optimum.error_bound > wanted:
-            with contextlib.suppress(ConvergenceError):
-                optimum = solve(mdp, tol=wanted, init=optimum, progress=progress)
     return optimum
 
 
@@ -132,9 +129,8 @@ def _prove(optimum: Solution, assessor: Assessor, given: NDArray[Any], trial: Tr
     # What is done where the start never leads changes nothing, but could defeat the proof.
     unseen = np.flatnonzero(trial.visits[: mdp.n_states] == 0)
     score = evaluate(mdp, with_overrides(policy, unseen, optimum.policy[unseen]))
-    rounding = 64 * EPSILON * (_scale(optimum) + np.abs(score.values[mdp.start > 0]).max())
     loss = signed(mdp, optimum.expected - score.expected)
-    return _Proven(score.expected, float(loss + optimum.error_bound + score.error_bound + rounding))
+    return _Proven(score.expected, loss + _expected_error(optimum) + _expected_error(score))
 
 
 def _overrides(mdp: MDP, assessor: Assessor, given: NDArray[Any], trial: Trial) -> Overrides:

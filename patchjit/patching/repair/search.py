@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from patchjit.patching.repair.trials import LEAK, Assessor, Choices, Trial, reach_order
+from patchjit.graphs.reachability import search_forward
+from patchjit.patching.repair.trials import LEAK, Assessor, Choices, Trial
 from patchjit.progress import Progress
 
 # Foresight is how much of the way to their optimal values other states are assumed to get.
@@ -37,7 +38,7 @@ class PatchSearch:
 
     @property
     def _largeness(self) -> float:
-        return max(1.0, self._assessor.solver.work / _SMALL_WORK)
+        return max(1.0, self._assessor.work / _SMALL_WORK)
 
     def run(self) -> Trial:
         self._grow()
@@ -134,7 +135,7 @@ class PatchSearch:
         states = states[order[: max(count, spare)]]
         lean = self._try(trial, states, assessor.given_rows)
         if lean.endless and not trial.endless:
-            trapping = lean.losing | (lean.chain @ assessor.doomed > 0)
+            trapping = lean.losing | (assessor.chances(lean.chain, assessor.doomed) > 0)
             states = states[trapping[states] & (lean.visits[states] > 0)]
             self._essential[states] = True
             lean = self._try(lean, states, trial.rows)
@@ -163,7 +164,7 @@ class PatchSearch:
         """States to make optimal so as to avoid losing for ever, the most urgent first."""
         assessor = self._assessor
         exits, stakes = self._exits(trial, trial.losing)
-        chances = trial.chain @ assessor.doomed
+        chances = assessor.chances(trial.chain, assessor.doomed)
         brinks = np.flatnonzero((chances > 0) & (trial.visits > 0))
         stakes = np.append(stakes, (chances * trial.visits)[brinks] * assessor.penalty)
         return np.append(exits, brinks)[np.argsort(-stakes, kind="stable")]
@@ -190,5 +191,5 @@ class PatchSearch:
         """
         if count <= 0:
             return states[:0]
-        route = reach_order(self._assessor.optimal_chain, states)[len(states) :]
+        route = search_forward(self._assessor.optimal_chain, states)[len(states) :].astype(np.int64)
         return route[trial.rows[route] != self._assessor.optimal_rows[route]][:count]

@@ -11,22 +11,25 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
-from scipy.sparse import csgraph
 
-from patchjit.chains.policies import Policy, chain_of
+from patchjit.chains.chain import chain_of
+from patchjit.chains.linear import LinearSystem, Means
+from patchjit.chains.matrix import add_leak, policy_matrix
+from patchjit.chains.policies import Policy
 from patchjit.checks import frozen, signed
+from patchjit.graphs.end_components import end_components
+from patchjit.graphs.reachability import can_reach, reachable_from
 from patchjit.kernel import kernel
 from patchjit.kernel.threads import run_blocks
-from patchjit.models.equations import Equations, backup, system_of
-from patchjit.models.export import spans
-from patchjit.patching.repair.linear import ChainSolver
+from patchjit.models.equations import Equations, Mask, System, Vector, system_of
+from patchjit.solvers.backup import backup, best_pair, pair_values
 from patchjit.solvers.results import Solution
 
 Choices = NDArray[np.int64]  # for each state, the row of the equations that it follows
 
 LEAK = 0.05  # a trap is treated as if each step had this chance to end it, at a penalty
-_PENALTY = 10  # of the largest optimal value
+_LEAST_LEAK = 1e-13  # keeps a chain that all but never ends from being singular
+_PENALTY = 10  # of the largest optimal value that the start can lead to
 _REDUCTION = 1e-3  # of the residual that is left by the last trial's figures
 _FINAL_REDUCTION = 1e-6
 _REFINEMENTS = 3
@@ -43,7 +46,7 @@ class Trial:
     visits: NDArray[np.float64]  # discounted; 0 where the start cannot lead
     trap: NDArray[np.int32]  # the number of the closed loop that each state is in, or -1
     losing: NDArray[np.bool_]  # states in a trap that keeps losing, or where every policy does
-    chain: Any
+    chain: System
 
 
 class Assessor:
@@ -51,17 +54,23 @@ class Assessor:
 
     def __init__(self, optimum: Solution, policy: Policy, best: Policy, precision: float) -> None:
         mdp = optimum.mdp
-        self.equations = equations = system_of(mdp).equations
-        self.count = len(equations.terminal)
+        system = system_of(mdp)
+        self.equations = equations = system.equations
+        self.count = system.n_states
+        self.work = self.count  # of the last trial, in transitions
         self.precision = precision
         self.start = self._padded(mdp.start)
         values = self._padded(signed(mdp, optimum.values))
-        self.doomed = values == -np.inf
+        # The start cannot lead to a state that gains for ever, so that is set aside too.
+        self.doomed = ~np.isfinite(values)
         self.free = np.flatnonzero(~equations.terminal & ~self.doomed)
-        self.penalty = _PENALTY * max(np.abs(values[~self.doomed]).max(), 1.0)
+        possible = reachable_from(system, self.start > 0) & ~self.doomed
+        largest = np.abs(values[possible]).max() or np.abs(equations.rewards).max(initial=0)
+        self.penalty = _PENALTY * (largest or 1.0)
         self.optimal_values = np.where(self.doomed, -self.penalty, values)
         self.optimal_rows, self.given_rows = self._rows_of(best), self._rows_of(policy)
-        self.solver = ChainSolver(np.argsort(-self.optimal_values, kind="stable"))
+        self._must_end = mdp.must_end
+        self._means = Means.SWEEPS
         mixing = np.flatnonzero(np.diff(policy.first) > 1)
         if len(mixing):
             self._add_mixtures(chain_of(mdp, policy).equations, mixing)
@@ -90,7 +99,7 @@ class Assessor:
         return np.flatnonzero(rows != self.given_rows)
 
     @cached_property
-    def optimal_chain(self) -> Any:
+    def optimal_chain(self) -> System:
         return self._chain(self.optimal_rows)
 
     def advantages(
@@ -109,8 +118,14 @@ class Assessor:
 
     def risks_for_ever(self, trial: Trial, states: Any) -> NDArray[np.bool_]:
         """Whether one step by the given policy from each of these could lead to an endless loss."""
-        hopeless = reachable(trial.chain.T.tocsr(), trial.losing)
-        return (self._chain(self.given_rows) @ hopeless > 0)[states]
+        hopeless = can_reach(trial.chain, trial.losing)
+        return self.chances(self._chain(self.given_rows), hopeless)[states] > 0
+
+    def chances(self, chain: System, targets: Mask) -> Vector:
+        """Each state's probability of stepping into some states."""
+        chances = np.zeros(self.count)
+        chances[self.free] = pair_values(chain, targets.astype(np.float64), rewards=False)
+        return chances
 
     def without_unvisited(self, trial: Trial) -> Trial:
         rows = np.where(trial.visits > 0, trial.rows, self.given_rows)
@@ -127,16 +142,10 @@ class Assessor:
     def assess(self, rows: Choices, near: Trial | None = None, precise: bool = False) -> Trial:
         """``near`` is a trial of similar rows, to start from."""
         chain = self._chain(rows)
-        reached = reachable(chain, self.start > 0)
-        rewards = np.where(self.doomed, -self.penalty, 0.0)
-        rewards[self.free] = self.equations.rewards[rows[self.free]]
-        trap, losing = self._traps(chain, rewards)
-        moving = chain
-        if (trap >= 0).any():
-            moving = sparse.diags_array(np.where(trap >= 0, 1 - LEAK, 1.0)) @ chain
-            rewards[losing & (trap >= 0)] -= LEAK * self.penalty
+        reached = reachable_from(chain, self.start > 0)
+        trap, losing = self._traps(chain)
         guesses = (self.optimal_values, self.start) if near is None else (near.values, near.visits)
-        values, visits = self._solve(moving, rewards, guesses, precise)
+        values, visits = self._solve(chain, trap >= 0, losing, guesses, precise)
         visits = np.where(reached, np.maximum(visits, np.finfo(float).tiny), 0.0)
         return Trial(
             rows=rows,
@@ -153,64 +162,47 @@ class Assessor:
     def _loss(self, values: Any) -> float:
         return float((self.start * (self.optimal_values - values)).sum())
 
-    def _solve(self, moving: Any, rewards: Any, answers: Any, precise: bool) -> list[Any]:
+    def _solve(
+        self, chain: System, trapped: Mask, losing: Mask, guesses: Any, precise: bool
+    ) -> tuple[Vector, Vector]:
         """The values and the visits, from guesses at them."""
+        values, visits = np.where(self.doomed, -self.penalty, 0.0), np.zeros(self.count)
+        pairs = chain.equations.first_pair[:-1].copy()
+        matrix, states = policy_matrix(chain, pairs, None)
+        add_leak(matrix, np.where(trapped[states], LEAK, _LEAST_LEAK))
+        linear = LinearSystem(matrix, states, self._means)
+        rewards = pair_values(chain, values) if self.doomed.any() else chain.equations.rewards
+        rewards = rewards[pairs[states]] - LEAK * self.penalty * losing[states]
+        earned, spent = (guess[states] for guess in guesses)
         reduction = _FINAL_REDUCTION if precise else _REDUCTION
+        residuals = rewards - linear.product(earned)
         for _ in range(_REFINEMENTS):
-            values, visits = answers = self.solver.solve(
-                moving, (rewards, self.start), answers, reduction
-            )
+            earned += linear.solve(residuals, reduction)
+            spent += linear.solve(self.start[states] - linear.product(spent, True), reduction, True)
+            values[states], visits[states] = earned, spent
+            residuals = rewards - linear.product(earned)
             # The start's value is off by the residuals, weighted by the visits.
-            error = abs((visits * (rewards + moving @ values - values)).sum())
-            if self.solver.factorises or error <= max(
-                self.precision, _LOSS_PRECISION * self._loss(values)
-            ):
+            error = abs((spent * residuals).sum())
+            if error <= max(self.precision, _LOSS_PRECISION * self._loss(values)):
                 break
-        return answers
+        self._means, self.work = linear.means, chain.work
+        return values, visits
 
-    def _chain(self, rows: Choices) -> Any:
-        equations, taken = self.equations, rows[self.free]
-        entries, _ = spans(equations.row_start[taken], equations.row_stop[taken])
-        indptr = np.zeros(self.count + 1, np.int64)
-        indptr[self.free + 1] = equations.row_stop[taken] - equations.row_start[taken]
-        weights = equations.discount * equations.probabilities[entries]
-        arrays = (
-            weights,
-            equations.successors[entries].view(np.int32),
-            indptr.cumsum(dtype=np.int32),
-        )
-        chain = sparse.csr_array(arrays, (self.count, self.count))
-        chain.sum_duplicates()
-        chain.eliminate_zeros()
-        return chain
+    def _chain(self, rows: Choices) -> System:
+        return System(self.equations).select(rows[self.free], self.free)
 
-    def _traps(self, chain: Any, rewards: Any) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
-        """``solve`` has refused cycles that gain, so a trap that pays anything loses for ever."""
+    def _traps(self, chain: System) -> tuple[NDArray[np.int32], Mask]:
+        """Cycles that gain have been set aside, so a trap that pays anything loses for ever."""
         trap = np.full(self.count, -1, np.int32)
         if self.equations.discount < 1:
             return trap, self.doomed
-        stuck = np.flatnonzero(~reachable(chain.T.tocsr(), np.diff(chain.indptr) == 0))
-        inner = chain[stuck][:, stuck]
-        _, component = csgraph.connected_components(inner, connection="strong")
-        sources, targets = (component[states] for states in inner.nonzero())
-        closed = ~np.isin(component, sources[sources != targets])
-        trap[stuck[closed]] = component[closed]
-        return trap, self.doomed | np.isin(trap, trap[(trap >= 0) & (rewards != 0)])
-
-
-def reach_order(links: Any, origins: Any) -> Any:
-    """These states, and then those that they lead to, nearest first."""
-    count = links.shape[0]  # the number of an added state that leads to every origin
-    indices = np.append(links.indices, origins.astype(links.indices.dtype))
-    indptr = np.append(links.indptr, len(indices)).astype(indices.dtype)
-    graph = sparse.csr_array((np.ones(len(indices)), indices, indptr), (count + 1, count + 1))
-    return csgraph.breadth_first_order(graph, count, return_predecessors=False)[1:].astype(np.int64)
-
-
-def reachable(links: Any, origins: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    found = np.zeros(len(origins), np.bool_)
-    found[reach_order(links, np.flatnonzero(origins))] = True
-    return found
+        stuck = ~can_reach(chain, chain.equations.terminal)
+        if not stuck.any():
+            return trap, self.doomed
+        inside, head = end_components(chain, stuck[self.free])
+        trap[self.free[inside]] = head[self.free[inside]]
+        paying = inside & ((chain.equations.rewards != 0) | self._must_end)
+        return trap, self.doomed | np.isin(trap, trap[self.free[paying]])
 
 
 @kernel
@@ -229,10 +221,4 @@ def _fill_best(
     first: int, stop: int, equations: Equations, states: Any, values: Any, rows: Any
 ) -> None:
     for index in range(first, stop):
-        best = -np.inf
-        for pair in range(
-            equations.first_pair[states[index]], equations.first_pair[states[index] + 1]
-        ):
-            value = backup(equations, pair, values)
-            if value > best:
-                best, rows[index] = value, pair
+        rows[index], _ = best_pair(equations, states[index], values, -1)

@@ -13,12 +13,14 @@ import numpy as np
 from numba import int64, uint64
 from numpy.typing import NDArray
 
-from patchjit.graphs.reachability import layers_of
+from patchjit.graphs.reachability import Layers, search_back, steps_to_end
 from patchjit.kernel import helper, kernel
 from patchjit.kernel.instructions import lowest_bit, prefetch
 from patchjit.models.equations import Equations
+from patchjit.solvers.backup import best_on_leaving, value_on_leaving
 from patchjit.solvers.search import Search
-from patchjit.solvers.sweeps import Target, typical
+from patchjit.solvers.sweeps import typical
+from patchjit.solvers.targets import Target, allowed_in
 
 _FIRST_WINDOW = 32  # layers
 _WIDENING = 8  # layers, each time that a change reaches back behind the window
@@ -43,8 +45,21 @@ class _Front(NamedTuple):
     fixed: int  # the ranks below this keep their values
 
 
+def _layers(search: Search) -> Layers:
+    """Every state, outward from where good policies lead: the ends, or else the best state."""
+    system = search.system
+    if system.equations.discount == 1:
+        return steps_to_end(system)
+
+    def search_all() -> Layers:
+        ends = system.equations.terminal.nonzero()[0]
+        return search_back(system, ends if len(ends) else [search.values.argmax()], everywhere=True)
+
+    return system.remembered("layers", search_all)
+
+
 def _new_front(search: Search, hold_roots: bool) -> _Front:
-    order, depth, roots = layers_of(search.system, search.values)
+    order, depth, roots = _layers(search)
     count, fixed = len(order), roots if hold_roots else 0
     rank, words = np.empty(count, np.uint32), np.zeros(count // 8 + 1, np.uint64)
     _invert(order, rank)
@@ -64,18 +79,16 @@ def _new_front(search: Search, hold_roots: bool) -> _Front:
 
 def solve_outward(search: Search, target: Target) -> None:
     """Replace the values with ones worked out from the ends, or from the best state's value."""
-    system, values = search.system, search.values
-    front = _new_front(search, hold_roots=True)
-    earlier, largest = values.copy(), 0.0
-    # Rough values for all come first, since a relative target depends on the largest.
+    search.ledger.enter("outward")
+    system, values, search.warm = search.system, search.values, True
+    front, earlier = _new_front(search, hold_roots=True), values.copy()
+    # Rough values for all come first, since a state may lead far beyond the window.
     while front.cursor[_ENTERED] < system.n_states and search.call_budget > 0:
         front.cursor[_BACKUPS] = 0
-        largest = max(largest, _enter(search.equations, values, front, 2**30, search.call_budget))
+        _enter(search.equations, values, front, 2**30, search.call_budget)
         search.ledger.spend(front.cursor[_BACKUPS])
     front.cursor[_ENTERED] = front.fixed
-    rounding = search.equations.precision * largest
-    threshold = max(_MARGIN * max(target.absolute, target.relative * largest), rounding)
-    settled = _run(search, front, 0.0, threshold, _sweeps_worth_making(front))
+    settled = _run(search, front, 0.0, target, _sweeps_worth_making(front))
     if not settled and not system.has_terminal:
         values[:] = earlier
     search.sweep()
@@ -90,14 +103,14 @@ def spread_edit(search: Search, target: Target) -> bool:
 
     If they spread wide, the states beyond are worked out afresh: stale values would mislead.
     """
-    wanted = search.wanted_in_the_end(target, 0.0)
-    front = _front_of_changes(search, 0.0, wanted)
+    target = _at_least(target, search.wanted(target))
+    front = _front_of_changes(search, 0.0, target)
     if front is None:
         return False
-    threshold = max(_MARGIN * wanted, search.rounding)
-    if not _run(search, front, 0.0, threshold, _EDIT_SWEEPS):
+    search.ledger.enter("edit")
+    if not _run(search, front, 0.0, target, _EDIT_SWEEPS):
         front.cursor[_ENTERED] = max(front.cursor[_STOP], front.fixed)
-        _run(search, front, 0.0, threshold, _sweeps_worth_making(front))
+        _run(search, front, 0.0, target, _sweeps_worth_making(front))
     search.sweep()
     return True
 
@@ -106,20 +119,26 @@ def spread_outliers(search: Search, target: Target) -> bool:
     """Follow up the changes that stand out, if they are few. False if that proves long work."""
     space = search.space
     offset = 0.0 if search.system.has_terminal else typical(space.values - space.swept)
-    wanted = max(search.wanted_in_the_end(target, offset), _OUTSTANDING * search.residual)
-    front = _front_of_changes(search, offset, wanted)
+    target = _at_least(
+        target, max(search.wanted(target), _OUTSTANDING * search.outstanding(target))
+    )
+    front = _front_of_changes(search, offset, target)
     if front is None:
         return True
-    settled = _run(search, front, offset, max(_MARGIN * wanted, search.rounding), 1)
+    settled = _run(search, front, offset, target, 1)
     search.sweep()
     return settled
 
 
-def _front_of_changes(search: Search, offset: float, least: float) -> _Front | None:
+def _at_least(target: Target, residual: float) -> Target:
+    return target._replace(absolute=max(target.absolute, residual))
+
+
+def _front_of_changes(search: Search, offset: float, target: Target) -> _Front | None:
     """Undo the last greedy sweep, and have the states that it moved wait; None if they are many."""
     system, space = search.system, search.space
     moved = np.empty(int(_LOCAL_SHARE * system.n_states) + 16, np.uint32)
-    count = _find_moved(space.values, space.swept, offset, 0.95 * least, moved)
+    count = _find_moved(space.values, space.swept, offset, target, moved)
     if count == len(moved):
         return None
     front = _new_front(search, hold_roots=system.has_terminal)
@@ -129,7 +148,7 @@ def _front_of_changes(search: Search, offset: float, least: float) -> _Front | N
     return front
 
 
-def _run(search: Search, front: _Front, offset: float, threshold: float, sweeps: int) -> bool:
+def _run(search: Search, front: _Front, offset: float, target: Target, sweeps: int) -> bool:
     """Whether it settles without more than ``sweeps`` backups for each state entered."""
     system, cursor = search.system, front.cursor
     graph, spent = system.predecessors, 0
@@ -140,7 +159,7 @@ def _run(search: Search, front: _Front, offset: float, threshold: float, sweeps:
         if budget <= 0:
             return False
         cursor[_BACKUPS] = 0
-        _advance(search.equations, search.values, front, graph, offset, threshold, budget)
+        _advance(search.equations, search.values, front, graph, offset, target, budget)
         spent += int(cursor[_BACKUPS])
         search.ledger.spend(cursor[_BACKUPS])
     return True
@@ -153,48 +172,14 @@ def _invert(order: Any, rank: Any) -> None:
 
 
 @kernel
-def _find_moved(values: Any, earlier: Any, offset: float, least: float, moved: Any) -> int:
+def _find_moved(values: Any, earlier: Any, offset: float, target: Target, moved: Any) -> int:
     count = 0
     for state in range(len(values)):
-        if abs(values[state] - earlier[state] - offset) > least and count < len(moved):
+        change = abs(values[state] - earlier[state] - offset)
+        if change > 0.95 * allowed_in(target, state, values[state]) and count < len(moved):
             moved[count] = state
             count += 1
     return count
-
-
-@helper(inline=True, reorder=True)
-def _settled_value(
-    equations: Equations, state: Any, pair: Any, values: Any, rank: Any, known: int, offset: float
-) -> tuple[float, float]:
-    """A backup that solves for the state's own value wherever it stays put; and its chance not to.
-
-    If ``known`` is a rank, moving to that rank or beyond counts as staying put.
-    """
-    total, away = 0.0, 0.0
-    for entry in range(uint64(equations.row_start[pair]), uint64(equations.row_stop[pair])):
-        successor = equations.successors[entry]
-        moves = successor != state if known < 0 else rank[successor] < known
-        weight = equations.probabilities[entry] if moves else 0.0
-        total += weight * values[successor]
-        away += weight
-    value = equations.rewards[pair] - offset + equations.discount * total
-    return value / (1 - equations.discount + equations.discount * away), away
-
-
-@helper(inline=True)
-def _best_value(
-    equations: Equations, state: Any, values: Any, rank: Any, known: int, offset: float
-) -> tuple[float, int]:
-    """The best settled value and its pair; or the present value and -1, if none is finite."""
-    best, chosen = -np.inf, -1
-    for pair in range(
-        uint64(equations.first_pair[state]), uint64(equations.first_pair[state + uint64(1)])
-    ):
-        value, away = _settled_value(equations, state, pair, values, rank, known, offset)
-        usable = (away > 0) | ((known < 0) & (equations.discount < 1))
-        value = value if usable else -np.inf
-        best, chosen = max(best, value), int64(pair) if value > best else chosen
-    return (best, chosen) if abs(best) < np.inf else (values[state], -1)
 
 
 @helper(inline=True)
@@ -208,21 +193,19 @@ def _next_waiting(words: Any, position: int, stop: int) -> int:
 
 
 @kernel
-def _enter(equations: Equations, values: Any, front: _Front, deepest: int, budget: int) -> float:
-    """Estimate the states down to a depth from those ranked before. Returns the largest."""
-    position, backups, largest = front.cursor[_ENTERED], front.cursor[_BACKUPS], 0.0
+def _enter(equations: Equations, values: Any, front: _Front, deepest: int, budget: int) -> None:
+    """Estimate the states down to a depth from those ranked before."""
+    position, backups = front.cursor[_ENTERED], front.cursor[_BACKUPS]
     while position < len(values) and backups < budget:
         state = uint64(front.order[position])
         if front.depth[state] > deepest:
             break
-        value, _ = _best_value(equations, state, values, front.rank, position, 0.0)
+        value, _ = best_on_leaving(equations, state, values, front.rank, position, 0.0)
         values[state] = front.told[state] = value
-        largest = max(largest, abs(value))
         front.waiting[position] = True
         backups += equations.first_pair[state + uint64(1)] - equations.first_pair[state]
         position += 1
     front.cursor[_ENTERED], front.cursor[_BACKUPS] = position, backups
-    return largest
 
 
 @helper
@@ -245,7 +228,7 @@ def _advance(
     front: _Front,
     graph: Any,
     offset: float,
-    threshold: float,
+    target: Target,
     budget: int,
 ) -> None:
     """Make passes until no state waits or the budget is spent, which may be in mid-pass."""
@@ -265,10 +248,13 @@ def _advance(
             while position < stop and front.waiting[uint64(position)] and backups < budget:
                 _prefetch_state(equations, front.order[uint64(min(position + _AHEAD, count - 1))])
                 state = uint64(front.order[uint64(position)])
-                value, pair = _best_value(equations, state, values, front.rank, -1, offset)
+                value, pair = best_on_leaving(equations, state, values, front.rank, -1, offset)
                 values[state], front.held[uint64(position)] = value, pair
                 backups += equations.first_pair[state + uint64(1)] - equations.first_pair[state]
-                if abs(value - front.told[state]) > threshold:
+                unnoticed = _MARGIN * allowed_in(target, state, value)
+                if abs(value - front.told[state]) > max(
+                    unnoticed, equations.precision * abs(value)
+                ):
                     front.told[state] = value
                     nearest = min(nearest, _tell_predecessors(front, graph, state))
                 front.waiting[uint64(position)] = False
@@ -288,7 +274,7 @@ def _follow_waiting(equations: Equations, values: Any, front: _Front, offset: fl
         while position < stop and front.waiting[uint64(position)]:
             state, pair = uint64(front.order[uint64(position)]), front.held[uint64(position)]
             if pair >= 0:
-                values[state], _ = _settled_value(
+                values[state] = value_on_leaving(
                     equations, state, uint64(pair), values, front.rank, -1, offset
                 )
                 backups += 1

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from patchjit.checks import positive_number, whole_number
+from patchjit.models.equations import Vector
 from patchjit.solvers.newton import policy_iteration
 from patchjit.solvers.search import Search
 from patchjit.solvers.starts import check_start
-from patchjit.solvers.sweeps import Target
+from patchjit.solvers.targets import Target
 from patchjit.solvers.textbook import prioritised, sweeping
 
 _RULES = {"full": sweeping.FULL, "bao": sweeping.BAO, "bao_once": sweeping.BAO_ONCE}
@@ -20,7 +21,7 @@ _LOOSE_MARGIN = 0.01  # with `residual`, that sweep is only to catch a misleadin
 
 @dataclass(frozen=True, kw_only=True)
 class Method:
-    """What every method takes.
+    """The base of the methods that ``solve`` takes. A subclass defines ``improve``.
 
     ``start`` is anything that ``solve`` takes as ``init``, which overrides it. With ``residual``,
     the method stops once its own largest change is no more than that, as papers do, and not at
@@ -39,19 +40,34 @@ class Method:
     def default_start(self) -> str:
         return "zero"
 
-    def run(self, search: Search, target: Target) -> None:
+    def improve(self, search: Search, target: Target) -> Vector:
+        """Values nearer the optimum than ``search.values``. ``solve`` proves their bounds itself.
+
+        Go on until a backup changes no value by more than ``search.enough(target, values)``, or
+        ``search.exhausted``. ``search.backup(values)`` makes one. Rewards are always maximised,
+        and the states are those that graph searches have not settled.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define improve(search, target)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _InPlace(Method):
+    """A method that backs up one state at a time."""
+
+    def improve(self, search: Search, target: Target) -> Vector:
         if self.residual is None:
             sweeping.run_until(search, target, self._runner, _MARGIN)
         else:
             loose = Target(self.residual / _LOOSE_MARGIN)
             sweeping.run_until(search, loose, self._runner, _LOOSE_MARGIN)
+        return search.values
 
     def _runner(self, search: Search) -> sweeping.Runner:
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class ValueIteration(Method):
+class ValueIteration(_InPlace):
     """Gauss-Seidel value iteration, in the order of the states.
 
     ``backup="bao"`` backs up only a state's best actions, again until they settle, and
@@ -89,12 +105,13 @@ class PolicyIteration(Method):
     -4784.71
     """
 
-    def run(self, search: Search, target: Target) -> None:
-        policy_iteration(search, target if self.residual is None else Target(self.residual))
+    def improve(self, search: Search, target: Target) -> Vector:
+        policy_iteration(search, target)
+        return search.values
 
 
 @dataclass(frozen=True)
-class ModifiedPolicyIteration(Method):
+class ModifiedPolicyIteration(_InPlace):
     """Evaluate each policy by up to ``sweeps`` Gauss-Seidel sweeps; if None, until it settles.
 
     >>> pj.solve(domains.car_replacement(), pj.ModifiedPolicyIteration(sweeps=5)).converged
@@ -113,7 +130,7 @@ class ModifiedPolicyIteration(Method):
 
 
 @dataclass(frozen=True)
-class PrioritisedSweeping(Method):
+class PrioritisedSweeping(_InPlace):
     """Always back up the state with the largest Bellman error.
 
     >>> pj.solve(domains.car_replacement(), pj.PrioritisedSweeping()).converged
@@ -125,7 +142,7 @@ class PrioritisedSweeping(Method):
 
 
 @dataclass(frozen=True)
-class BackwardValueIteration(Method):
+class BackwardValueIteration(_InPlace):
     """Sweep outward from the ends, along the greedy policy (Dai & Hansen, 2007).
 
     It starts from a proper policy and monotone pessimistic values unless told otherwise.

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from patchjit.kernel import helper, kernel
 from patchjit.kernel.threads import run_blocks
-from patchjit.models.equations import Equations, backup
+from patchjit.models.equations import Equations
+from patchjit.solvers.backup import backup, best_pair, pair_values
 from patchjit.solvers.search import Search
 from patchjit.solvers.starts import proper_choices
-from patchjit.solvers.textbook.sweeping import best_pair
 from patchjit.structures import heap
 
 
@@ -30,7 +30,7 @@ class LargestErrorFirst:
         system = search.system
         self._search, self._began = search, search.ledger.backups
         self._incoming = _Incoming(*system.inverse, system.pair_state)
-        self._q = system.pair_values(search.values)
+        self._q = pair_values(system, search.values)
         search.ledger.spend(system.n_pairs)
         self._best = np.empty(system.n_states)  # of each state's `q`
         self._queue = heap.new_heap(system.n_states)
@@ -112,7 +112,7 @@ class Backward:
             seen, cursor = search.equations.terminal.copy(), np.array([len(self._ends), 0])
             walk = (self._chosen, self._incoming, self._queue, seen, cursor)
             arguments = (search.equations, search.values, *walk)
-            residual = max(run_blocks(_search_back, len(seen), search.work, 1, *arguments))
+            residual = max(run_blocks(_search_back, len(seen), search.system.work, 1, *arguments))
             search.ledger.spend(search.system.n_pairs)
             if residual <= threshold or search.call_budget <= 0:
                 break

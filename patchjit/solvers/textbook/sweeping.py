@@ -1,13 +1,13 @@
 """The textbook methods, which back up one state at a time and in place (Grzes & Hoey, 2012).
 
-Each has a ``Runner`` that works until its own residual is small. ``run_until`` then makes the
-greedy sweep that proves the bound, and starts the method again if that shows it stopped too soon.
+Each has a ``Runner`` that works until its own residual is small. ``run_until`` then makes a
+greedy sweep, and starts the method again if that shows that it stopped too soon.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numba import uint64
@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 
 from patchjit.graphs.reachability import make_proper
 from patchjit.kernel import helper, kernel
-from patchjit.models.equations import Equations, backup
+from patchjit.models.equations import Equations
+from patchjit.solvers.backup import backup, best_pair, pair_values
 from patchjit.solvers.search import CALL_WORK, Patience, Search
-from patchjit.solvers.sweeps import Target, spread
+from patchjit.solvers.targets import Target
 
 FULL, BAO, BAO_ONCE, _EVALUATE, _IMPROVE = range(5)
 _STALLED = 2_000_000  # sweeps with no new low in the residual
@@ -37,18 +38,16 @@ def run_until(
     ledger, restarts, progress = search.ledger, Patience(_RESTARTS), Patience(_STALLED)
     runner = new_runner(search)
     while True:
-        _, _, lowest, highest = spread(search.values, search.values)
-        largest, before = max(-lowest, highest), ledger.backups
-        threshold = share * max(target.absolute, target.relative * largest)
-        threshold = max(threshold, search.equations.precision * largest)
+        before, threshold = ledger.backups, search.enough(target, search.values, share)
         residual = runner.advance(threshold)
         if residual < np.inf:
             ledger.note(residual)
         sweeps = (ledger.backups - before) / search.system.n_states
-        over = search.call_budget <= 0 or not largest < np.inf or progress.lost(residual, sweeps)
+        over = search.call_budget <= 0 or not threshold < np.inf or progress.lost(residual, sweeps)
         if over or residual <= threshold:
-            search.closing_sweep()
-            if over or search.reached(target) or restarts.lost(search.residual):
+            search.uncounted_sweep()
+            enough = search.enough(target, search.estimate())
+            if over or search.residual <= enough or restarts.lost(search.residual):
                 return
             runner = new_runner(search)
 
@@ -77,7 +76,7 @@ def _sweep(search: Search, state: _Sweeps, rule: int, threshold: float, sweeps: 
         budget = search.call_budget
         if budget <= 0:
             return np.inf
-        batch = min(last, state.cursor[_SWEEPS] + CALL_WORK // search.work + 1)
+        batch = min(last, state.cursor[_SWEEPS] + CALL_WORK // search.system.work + 1)
         search.ledger.spend(_sweep_states(search.equations, state, rule, threshold, batch, budget))
     return float(state.cursor[_RESIDUAL])
 
@@ -91,7 +90,7 @@ class GaussSeidel:
         if rule != FULL and search.residual == np.inf:
             q = np.repeat(search.values, np.diff(search.equations.first_pair))
         elif rule != FULL:  # the start was not optimistic, and hid some good actions
-            q = search.system.pair_values(search.values)
+            q = pair_values(search.system, search.values)
             search.ledger.spend(len(q))
         self._state = _new_sweeps(search, q)
 
@@ -116,17 +115,6 @@ class PolicySweeps:
                 make_proper(search.system, state.chosen)
             _sweep(search, state, _EVALUATE, threshold, self._sweeps)
         return residual
-
-
-@helper
-def best_pair(equations: Equations, state: int, values: Any, held: int) -> tuple[int, float]:
-    """A full backup. The pair held so far is kept unless another beats it."""
-    chosen, best = held, -np.inf
-    for pair in range(equations.first_pair[state], equations.first_pair[state + 1]):
-        value = backup(equations, pair, values)
-        if value > best or (value == best and pair == held):
-            chosen, best = pair, value
-    return chosen, best
 
 
 @helper(inline=True)
