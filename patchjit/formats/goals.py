@@ -92,4 +92,6 @@ def _part_of(mdp: MDP, pairs: Any, numbers: Any, **changes: Any) -> MDP:
         "action_labels": mdp.action_labels,
     } | changes
     terminal = np.bincount(parts["pair_state"], minlength=parts["n_states"]) == 0
-    return build_mdp(discount=1.0, minimize=mdp.minimize, terminal=terminal, copy=False, **parts)
+    return build_mdp(
+        MDP, discount=1.0, minimize=mdp.minimize, terminal=terminal, copy=False, **parts
+    )

@@ -73,7 +73,7 @@ def _model(*, transition_rewards: Any, **parts: Any) -> MDP:
     terminal = None
     if parts["pair_state"] is not None:
         terminal = ~np.isin(np.arange(len(start)), parts["pair_state"])
-    mdp = build_mdp(n_states=len(start), terminal=terminal, copy=False, **parts)
+    mdp = build_mdp(MDP, n_states=len(start), terminal=terminal, copy=False, **parts)
     # The constructor would round these once more.
     if transition_rewards is not None:
         transition_rewards = signed(mdp, transition_rewards)

@@ -66,6 +66,7 @@ def read_prism(
             start = start / start.sum()
         pair_action, action_labels = _actions(model)
         mdp = build_mdp(
+            MDP,
             n_states=model.n_states,
             indptr=model.indptr,
             successors=model.successors,

@@ -53,6 +53,7 @@ def read_csv(
         states = code_names(np.concatenate([cells["state"], cells["next_state"]]))
         numbered = isinstance(states.found, np.ndarray)
         return from_columns(
+            MDP,
             states,
             code_names(cells["action"]),
             cells["probability"],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,57 +13,67 @@ from patchjit.checks import EPSILON, as_vector, frozen, index_type
 from patchjit.errors import ModelError
 from patchjit.models import graph
 from patchjit.models.export import transitions_of
-from patchjit.models.mdp import MDP
+from patchjit.models.flat import FlatModel, Model
 from patchjit.models.validation import check_rows
 
 _PAIR_FIELDS = ("rewards", "row_start", "row_stop")
 _ROW_FORMS = "{next state: probability}, or a list of (probability, next state, reward, ended)"
 
 
-def edit(
-    mdp: MDP, *, rewards: Any = None, transitions: Mapping[tuple[Any, Any], Any] | None = None
-) -> MDP:
-    """A new model with these changes, by label. The original does not change.
+class Editable(FlatModel):
+    """The part of ``MDP`` that makes changed copies."""
 
-    ``transitions`` maps ``(state, action)`` to ``{next state: probability}``, which keeps the
-    pair's expected reward and never ends, or to a list of ``(probability, next state, reward,
-    ended)``, which may also add an action. ``rewards`` maps ``(state, action)`` to a reward, or is
-    an (S, A) array; ``-inf`` (a cost of ``+inf``) takes the action away.
+    def edit(
+        self, *, rewards: Any = None, transitions: Mapping[tuple[Any, Any], Any] | None = None
+    ) -> Self:
+        """A new model with these changes, by label. The original does not change.
 
-    Pass the old solution to ``solve`` as ``init``, and only what the edit reaches is worked again.
+        ``transitions`` maps ``(state, action)`` to ``{next state: probability}``, which keeps the
+        pair's expected reward and never ends, or to a list of
+        ``(probability, next state, reward, ended)``, which may also add an action. ``rewards`` maps
+        ``(state, action)`` to a reward, or is an (S, A) array; ``-inf`` (a cost of ``+inf``) takes
+        the action away.
 
-    >>> cars = domains.car_replacement()
-    >>> old = pj.solve(cars)
-    >>> changed = cars.edit(transitions={(26, 0): {27: 0.5, 40: 0.5}})
-    >>> old.action(26), pj.solve(changed, init=old).action(26)
-    (0, 13)
-    """
-    edited = replace(mdp)
-    touched = np.zeros(0, np.int64)  # the states whose successors may have changed
-    if transitions is not None:
-        states, actions = _read_pairs(mdp, transitions, "transitions")
-        if len(states):
-            edited, touched = _with_rows(mdp, states, actions, list(transitions.values())), states
-    if rewards is not None:
-        pairs, values = _read_rewards(edited, rewards)
-        removed = pairs[values == -np.inf]
-        edited = _with_rewards(edited, pairs, values)
-        if len(removed):
-            touched = np.append(touched, edited.pair_state[removed])
-            edited = _without(edited, removed)
-    if "predecessors" in vars(mdp):
-        before, after = (mdp.first_pair, mdp.rows), (edited.first_pair, edited.rows)
-        mended = graph.mend_predecessors(mdp.predecessors, before, after, np.unique(touched))
-        if mended is not None:
-            vars(edited)["predecessors"] = mended
-    return edited
+        Pass the old solution to ``solve`` as ``init``, and only what the edit reaches is worked
+        again.
+
+        >>> cars = domains.car_replacement()
+        >>> old = pj.solve(cars)
+        >>> changed = cars.edit(transitions={(26, 0): {27: 0.5, 40: 0.5}})
+        >>> old.action(26), pj.solve(changed, init=old).action(26)
+        (0, 13)
+        """
+        edited = replace(self)
+        touched = np.zeros(0, np.int64)  # the states whose successors may have changed
+        if transitions is not None:
+            states, actions = _read_pairs(self, transitions, "transitions")
+            if len(states):
+                edited, touched = (
+                    _with_rows(self, states, actions, list(transitions.values())),
+                    states,
+                )
+        if rewards is not None:
+            pairs, values = _read_rewards(edited, rewards)
+            removed = pairs[values == -np.inf]
+            edited = _with_rewards(edited, pairs, values)
+            if len(removed):
+                touched = np.append(touched, edited.pair_state[removed])
+                edited = _without(edited, removed)
+        if "predecessors" in vars(self):
+            before, after = (self.first_pair, self.rows), (edited.first_pair, edited.rows)
+            mended = graph.mend_predecessors(self.predecessors, before, after, np.unique(touched))
+            if mended is not None:
+                vars(edited)["predecessors"] = mended
+        return edited
 
 
-def _describe(mdp: MDP, state: Any, action: Any) -> str:
+def _describe(mdp: FlatModel, state: Any, action: Any) -> str:
     return f"{mdp.states.describe(state)}, {mdp.actions.describe(action)}"
 
 
-def _read_pairs(mdp: MDP, given: Any, name: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _read_pairs(
+    mdp: FlatModel, given: Any, name: str
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     if not isinstance(given, Mapping):
         raise ModelError(f"{name} must be a dict with (state, action) keys")
     for key in given:
@@ -73,7 +83,7 @@ def _read_pairs(mdp: MDP, given: Any, name: str) -> tuple[NDArray[np.int64], NDA
     return states, np.array([mdp.action_number(action) for _, action in given], np.int64)
 
 
-def _read_rewards(mdp: MDP, given: Any) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+def _read_rewards(mdp: FlatModel, given: Any) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """The pairs to change, and their rewards in the sign to maximise."""
     sign, kind = (-1.0, "cost") if mdp.minimize else (1.0, "reward")
     if isinstance(given, Mapping):
@@ -97,7 +107,7 @@ def _read_rewards(mdp: MDP, given: Any) -> tuple[NDArray[np.int64], NDArray[np.f
     return pairs, values
 
 
-def _with_rewards(mdp: MDP, pairs: Any, values: Any) -> MDP:
+def _with_rewards(mdp: Model, pairs: Any, values: Any) -> Model:
     rewards, paid = mdp.rewards.copy(), mdp.transition_rewards
     rewards[pairs] = values
     if paid is not None:
@@ -107,7 +117,7 @@ def _with_rewards(mdp: MDP, pairs: Any, values: Any) -> MDP:
     return replace(mdp, rewards=rewards, transition_rewards=paid)
 
 
-def _without(mdp: MDP, pairs: Any) -> MDP:
+def _without(mdp: Model, pairs: Any) -> Model:
     owners = mdp.pair_state[pairs]
     first = mdp.first_pair - np.searchsorted(np.sort(owners), np.arange(mdp.n_states + 1))
     for state in owners[first[owners] == first[owners + 1]][:1]:
@@ -122,11 +132,13 @@ def _without(mdp: MDP, pairs: Any) -> MDP:
     )
 
 
-def _count_transitions(mdp: MDP, pairs: Any) -> int:
+def _count_transitions(mdp: FlatModel, pairs: Any) -> int:
     return int((mdp.row_stop[pairs] - mdp.row_start[pairs]).sum())
 
 
-def _read_row(mdp: MDP, row: Any, pair: int, place: str) -> list[tuple[float, int, float, bool]]:
+def _read_row(
+    mdp: FlatModel, row: Any, pair: int, place: str
+) -> list[tuple[float, int, float, bool]]:
     sign = -1.0 if mdp.minimize else 1.0
     if isinstance(row, Mapping):
         if pair < 0:
@@ -149,7 +161,7 @@ def _read_row(mdp: MDP, row: Any, pair: int, place: str) -> list[tuple[float, in
     return outcomes
 
 
-def _with_rows(mdp: MDP, states: Any, actions: Any, given: list[Any]) -> MDP:
+def _with_rows(mdp: Model, states: Any, actions: Any, given: list[Any]) -> Model:
     """New rows go after the old, which stay where they are."""
     pairs = mdp.pair_numbers(states, actions)
     places = [_describe(mdp, *pair) for pair in zip(states, actions, strict=True)]
@@ -188,7 +200,7 @@ def _with_rows(mdp: MDP, states: Any, actions: Any, given: list[Any]) -> MDP:
     )
 
 
-def _placed(mdp: MDP, states: Any, actions: Any, pairs: Any, columns: Any) -> dict[str, Any]:
+def _placed(mdp: FlatModel, states: Any, actions: Any, pairs: Any, columns: Any) -> dict[str, Any]:
     """The arrays by pair, with these entries overwritten or, for a new pair, inserted."""
     fields, known = {}, pairs >= 0
     for name, column in columns.items():

@@ -9,26 +9,11 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from patchjit.errors import ModelError
-from patchjit.models.mdp import MDP
-
-
-def to_gymnasium(mdp: MDP) -> ModelEnv:
-    """An environment that samples the model, with state numbers as observations.
-
-    Rewards are to be maximised, so costs are negated. An episode terminates on an ended
-    transition or on reaching an end, and is never truncated. ``info["action_mask"]`` marks the
-    available actions. Gymnasium lets an agent send any action, so an unavailable one is replaced
-    by the state's first available one; ``info["action"]`` is the action taken.
-
-    >>> env = pj.MDP.from_gymnasium("CliffWalking-v1", discount=1.0).to_gymnasium()
-    >>> env.reset(seed=0)[0], env.step(0)[:3]
-    (36, (24, -1.0, False))
-    """
-    return ModelEnv(mdp)
+from patchjit.models.flat import FlatModel
 
 
 class ModelEnv(gymnasium.Env[int, int]):
-    def __init__(self, mdp: MDP) -> None:
+    def __init__(self, mdp: FlatModel) -> None:
         self.mdp = mdp
         self.observation_space: Any = gymnasium.spaces.Discrete(mdp.n_states)
         self.action_space: Any = gymnasium.spaces.Discrete(mdp.n_actions)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,121 +20,132 @@ from patchjit.models.builders.layouts import (
     read_grid,
 )
 from patchjit.models.builders.naming import start_distribution, terminal_mask
-from patchjit.models.mdp import MDP
+from patchjit.models.flat import FlatModel
 
 
-def from_arrays(
-    P: Any,
-    R: Any,
-    discount: float,
-    *,
-    layout: str | None = None,
-    start: Any = None,
-    available: ArrayLike | None = None,
-    minimize: bool = False,
-    terminal: Any = None,
-    ended: Any = None,
-    reward_noise: float = 0.0,
-    state_labels: Sequence[Hashable] | None = None,
-    action_labels: Sequence[Hashable] | None = None,
-    copy: bool = True,
-) -> MDP:
-    """Build a model from transition probabilities ``P`` and rewards ``R``.
+class FromArrays(FlatModel):
+    """The builders of ``MDP`` that take arrays."""
 
-    ``P`` is a matrix (S*A, S) with row ``s*A + a``, a list of A matrices (S, S), or a 3-D array;
-    any may be sparse, and stays so. ``layout`` names the axes: "sas" (S, A, S), "ass" (A, S, S)
-    or "ssa" (S, S, A). It is needed only where the shape does not decide it.
+    @classmethod
+    def from_arrays(
+        cls,
+        P: Any,
+        R: Any,
+        discount: float,
+        *,
+        layout: str | None = None,
+        start: Any = None,
+        available: ArrayLike | None = None,
+        minimize: bool = False,
+        terminal: Any = None,
+        ended: Any = None,
+        reward_noise: float = 0.0,
+        state_labels: Sequence[Hashable] | None = None,
+        action_labels: Sequence[Hashable] | None = None,
+        copy: bool = True,
+    ) -> Self:
+        """Build a model from transition probabilities ``P`` and rewards ``R``.
 
-    ``R`` holds a reward for each state (S,), pair (S, A) or transition (shaped as ``P``). A
-    reward of ``-inf`` (``+inf`` with ``minimize``), or False in ``available`` (S, A), takes the
-    action away. ``terminal`` lists or masks the states where an episode ends, and ``ended`` marks
-    the pairs or transitions that end one. ``start`` is a state, a ``{state: probability}`` or a
-    distribution (S,). The inputs never change; ``copy=False`` borrows a float64 CSR ``P``, which
-    the caller must then leave alone.
+        ``P`` is a matrix (S*A, S) with row ``s*A + a``, a list of A matrices (S, S), or a 3-D
+        array; any may be sparse, and stays so. ``layout`` names the axes: "sas" (S, A, S), "ass"
+        (A, S, S) or "ssa" (S, S, A). It is needed only where the shape does not decide it.
 
-    >>> P = [[[0.5, 0.5], [0.0, 1.0]], [[0.0, 1.0], [0.0, 1.0]]]
-    >>> pj.MDP.from_arrays(P, [[5, 10], [-1, -np.inf]], discount=0.95, layout="sas").n_pairs
-    3
-    """
-    grid = read_grid(P, layout, "P")
-    rows, n_states, n_actions = grid.rows, grid.n_states, grid.n_actions
-    rewards, transition_rewards = _spread(R, grid, "R")
-    flags = None if ended is None else _ended_flags(ended, grid)
-    unavailable = np.inf if minimize else -np.inf
-    if rewards is None:
-        rewards = np.where(_marked_rows(unavailable, R, transition_rewards, grid), unavailable, 0.0)
-    if available is not None:
-        rewards = np.where(_availability(available, grid), rewards, unavailable)
-    return build_mdp(
-        indptr=rows.indptr,
-        successors=rows.indices,
-        probabilities=rows.data,
-        transition_rewards=transition_rewards,
-        ended=flags,
-        n_states=n_states,
-        n_actions=n_actions,
-        rewards=rewards,
-        discount=discount,
-        terminal=terminal_mask(terminal, n_states, state_labels),
-        start=start_distribution(start, n_states, state_labels),
-        minimize=minimize,
-        reward_noise=reward_noise,
-        state_labels=state_labels,
-        action_labels=action_labels,
-        copy=copy,
-    )
+        ``R`` holds a reward for each state (S,), pair (S, A) or transition (shaped as ``P``). A
+        reward of ``-inf`` (``+inf`` with ``minimize``), or False in ``available`` (S, A), takes the
+        action away. ``terminal`` lists or masks the states where an episode ends, and ``ended``
+        marks the pairs or transitions that end one. ``start`` is a state, a
+        ``{state: probability}`` or a distribution (S,). The inputs never change; ``copy=False``
+        borrows a float64 CSR ``P``, which the caller must then leave alone.
 
+        >>> P = [[[0.5, 0.5], [0.0, 1.0]], [[0.0, 1.0], [0.0, 1.0]]]
+        >>> pj.MDP.from_arrays(P, [[5, 10], [-1, -np.inf]], discount=0.95, layout="sas").n_pairs
+        3
+        """
+        grid = read_grid(P, layout, "P")
+        rows, n_states, n_actions = grid.rows, grid.n_states, grid.n_actions
+        rewards, transition_rewards = _spread(R, grid, "R")
+        flags = None if ended is None else _ended_flags(ended, grid)
+        unavailable = np.inf if minimize else -np.inf
+        if rewards is None:
+            rewards = np.where(
+                _marked_rows(unavailable, R, transition_rewards, grid), unavailable, 0.0
+            )
+        if available is not None:
+            rewards = np.where(_availability(available, grid), rewards, unavailable)
+        return build_mdp(
+            cls,
+            indptr=rows.indptr,
+            successors=rows.indices,
+            probabilities=rows.data,
+            transition_rewards=transition_rewards,
+            ended=flags,
+            n_states=n_states,
+            n_actions=n_actions,
+            rewards=rewards,
+            discount=discount,
+            terminal=terminal_mask(terminal, n_states, state_labels),
+            start=start_distribution(start, n_states, state_labels),
+            minimize=minimize,
+            reward_noise=reward_noise,
+            state_labels=state_labels,
+            action_labels=action_labels,
+            copy=copy,
+        )
 
-def from_pairs(
-    states: ArrayLike,
-    actions: ArrayLike,
-    P: Any,
-    R: Any,
-    discount: float,
-    *,
-    start: Any = None,
-    minimize: bool = False,
-    terminal: Any = None,
-    ended: Any = None,
-    reward_noise: float = 0.0,
-    state_labels: Sequence[Hashable] | None = None,
-    action_labels: Sequence[Hashable] | None = None,
-    copy: bool = True,
-) -> MDP:
-    """Build a model from one row of ``P`` (L, S) for each available pair, in any order.
+    @classmethod
+    def from_pairs(
+        cls,
+        states: ArrayLike,
+        actions: ArrayLike,
+        P: Any,
+        R: Any,
+        discount: float,
+        *,
+        start: Any = None,
+        minimize: bool = False,
+        terminal: Any = None,
+        ended: Any = None,
+        reward_noise: float = 0.0,
+        state_labels: Sequence[Hashable] | None = None,
+        action_labels: Sequence[Hashable] | None = None,
+        copy: bool = True,
+    ) -> Self:
+        """Build a model from one row of ``P`` (L, S) for each available pair, in any order.
 
-    ``states`` and ``actions`` (L,) number the rows. ``R`` and ``ended`` hold a value for each row
-    (L,) or transition (L, S). A repeated pair is refused. The rest is as in ``from_arrays``.
+        ``states`` and ``actions`` (L,) number the rows. ``R`` and ``ended`` hold a value for each
+        row (L,) or transition (L, S). A repeated pair is refused. The rest is as in
+        ``from_arrays``.
 
-    >>> P = [[0.5, 0.5], [0.0, 1.0], [0.0, 1.0]]
-    >>> pj.MDP.from_pairs([0, 0, 1], [0, 1, 0], P, [5, 10, -1], discount=0.95).n_pairs
-    3
-    """
-    rows = as_csr(P, "P")
-    n_rows, n_states = rows.shape
-    rewards, transition_rewards = _by_row_or_transition(R, rows, "R")
-    flags = None
-    if ended is not None:
-        flags = _flags(*_by_row_or_transition(ended, rows, "ended"), rows.indptr)
-    return build_mdp(
-        n_states=n_states,
-        indptr=rows.indptr,
-        successors=rows.indices,
-        probabilities=rows.data,
-        pair_state=_whole_numbers(states, n_rows, "states"),
-        pair_action=_whole_numbers(actions, n_rows, "actions"),
-        rewards=rewards,
-        transition_rewards=transition_rewards,
-        ended=flags,
-        discount=discount,
-        terminal=terminal_mask(terminal, n_states, state_labels),
-        start=start_distribution(start, n_states, state_labels),
-        minimize=minimize,
-        reward_noise=reward_noise,
-        state_labels=state_labels,
-        action_labels=action_labels,
-        copy=copy,
-    )
+        >>> P = [[0.5, 0.5], [0.0, 1.0], [0.0, 1.0]]
+        >>> pj.MDP.from_pairs([0, 0, 1], [0, 1, 0], P, [5, 10, -1], discount=0.95).n_pairs
+        3
+        """
+        rows = as_csr(P, "P")
+        n_rows, n_states = rows.shape
+        rewards, transition_rewards = _by_row_or_transition(R, rows, "R")
+        flags = None
+        if ended is not None:
+            flags = _flags(*_by_row_or_transition(ended, rows, "ended"), rows.indptr)
+        return build_mdp(
+            cls,
+            n_states=n_states,
+            indptr=rows.indptr,
+            successors=rows.indices,
+            probabilities=rows.data,
+            pair_state=_whole_numbers(states, n_rows, "states"),
+            pair_action=_whole_numbers(actions, n_rows, "actions"),
+            rewards=rewards,
+            transition_rewards=transition_rewards,
+            ended=flags,
+            discount=discount,
+            terminal=terminal_mask(terminal, n_states, state_labels),
+            start=start_distribution(start, n_states, state_labels),
+            minimize=minimize,
+            reward_noise=reward_noise,
+            state_labels=state_labels,
+            action_labels=action_labels,
+            copy=copy,
+        )
 
 
 def _spread(given: Any, grid: Grid, name: str) -> tuple[Any, Any]:

@@ -14,8 +14,8 @@ from patchjit.checks import EPSILON, LARGEST_INT32, as_vector, check_number, fro
 from patchjit.errors import ModelError
 from patchjit.kernel import kernel
 from patchjit.kernel.threads import run_blocks
+from patchjit.models.flat import FlatModel, Model
 from patchjit.models.labels import Labels
-from patchjit.models.mdp import MDP
 from patchjit.models.validation import check_rows, check_start, normalise_rows
 
 
@@ -38,6 +38,7 @@ _EVERY_ACTION = frozen(np.zeros(0, np.int32))
 
 
 def build_mdp(
+    kind: type[Model],
     *,
     n_states: int,
     indptr: Any,
@@ -57,8 +58,8 @@ def build_mdp(
     state_labels: Sequence[Hashable] | None = None,
     action_labels: Sequence[Hashable] | None = None,
     copy: bool = True,
-) -> MDP:
-    """Validate CSR rows and make an ``MDP`` of them. The caller's arrays never change.
+) -> Model:
+    """Validate CSR rows and make a model of them. The caller's arrays never change.
 
     Row ``s * n_actions + a`` is the pair ``(s, a)``, unless ``pair_state`` and ``pair_action``
     name each row. ``rewards`` are per row and ``transition_rewards`` per transition, in the
@@ -106,7 +107,7 @@ def build_mdp(
         run_blocks(normalise_rows, len(pairs.start), len(weights), None, *rows[:2], weights)
         summary = check_rows((*rows, frozen(weights)), n_states, successors, describe)
 
-    mdp = MDP(
+    mdp = kind(
         discount=discount,
         start=check_start(start, states),
         minimize=bool(minimize),
@@ -216,7 +217,7 @@ def _keep_available(first: int, stop: int, given: Any, sign: float, kept: Any) -
             row += uint64(1)
 
 
-def _with_transition_rewards(mdp: MDP, paid: Any, describe: Any) -> MDP:
+def _with_transition_rewards(mdp: Model, paid: Any, describe: Any) -> Model:
     expected = mdp.rewards.copy()
     arguments = (mdp.row_start, mdp.row_stop, mdp.probabilities, paid, expected)
     run_blocks(_add_rewards, mdp.n_pairs, mdp.n_transitions, None, *arguments)
@@ -245,7 +246,7 @@ def _add_rewards(
         rewards[pair] += mean
 
 
-def _check_actionless(mdp: MDP, terminal: Any, start_given: bool) -> None:
+def _check_actionless(mdp: FlatModel, terminal: Any, start_given: bool) -> None:
     """A state may lack actions only if it is terminal, or if nobody ever has to act there."""
     idle = (mdp.first_pair[1:] == mdp.first_pair[:-1]) & ~terminal
     if not idle.any():

@@ -1,4 +1,4 @@
-"""Finds the states that a compiled step function can reach, through a ``Simulator``."""
+"""Finds the states that a compiled step function can reach."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from patchjit.errors import ModelError
 from patchjit.kernel import FunctionPointer, as_compiled, helper, kernel, reference
 from patchjit.models.builders.enumeration import MAX_BRANCHES, Found, Limits
 from patchjit.models.builders.naming import as_integers
-from patchjit.models.implicit.simulator import (
+from patchjit.models.implicit.steps import (
     ENDED,
     MAX_STATES,
     NEXT,
     PROBABILITY,
     REWARD,
     CompiledSimulator,
-    Simulator,
+    StepModel,
     address_of,
     naming_the_pair,
     simulate,
@@ -49,7 +49,7 @@ def explore(
 ) -> Found | None:
     """None if only Python can run this model, or can say what is wrong with it."""
     callable_from_python = len(inspect.signature(step.py_func).parameters) == 2
-    simulator = Simulator(
+    simulator = StepModel(
         step, n_states=MAX_STATES, n_actions=1, start={0: 1}, discount=1, max_outcomes=_MAX_OUTCOMES
     )
     try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from patchjit.models.builders.naming import (
     start_distribution,
     terminal_mask,
 )
-from patchjit.models.mdp import MDP
+from patchjit.models.flat import FlatModel, Model
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,63 +46,70 @@ class Coded(NamedTuple):
     found: Any
 
 
-def from_frame(
-    frame: pd.DataFrame,
-    discount: float,
-    *,
-    columns: Mapping[str, Hashable] | None = None,
-    start: Any = None,
-    terminal: Any = None,
-    minimize: bool = False,
-    reward_noise: float = 0.0,
-) -> MDP:
-    """Build a model from the columns ``state, action, next_state, probability, reward``.
+class FromFrame(FlatModel):
+    """The builder of ``MDP`` that takes a table."""
 
-    An optional ``ended`` column marks the transitions that end an episode. ``columns`` maps these
-    names to your own. Rows come in any order; the probabilities of a repeated successor add, and
-    its rewards are weighted. States and actions are any hashable values, and ``start`` and
-    ``terminal`` name states by them.
+    @classmethod
+    def from_frame(
+        cls,
+        frame: pd.DataFrame,
+        discount: float,
+        *,
+        columns: Mapping[str, Hashable] | None = None,
+        start: Any = None,
+        terminal: Any = None,
+        minimize: bool = False,
+        reward_noise: float = 0.0,
+    ) -> Self:
+        """Build a model from the columns ``state, action, next_state, probability, reward``.
 
-    >>> import pandas as pd
-    >>> rows = [("new", "use", "worn", 1.0, 5.0), ("worn", "fix", "new", 1.0, -2.0)]
-    >>> frame = pd.DataFrame(rows, columns=["state", "action", "to", "probability", "reward"])
-    >>> pj.MDP.from_frame(frame, discount=0.9, columns={"next_state": "to"}).state_labels
-    ('new', 'worn')
-    """
-    import pandas as pd
+        An optional ``ended`` column marks the transitions that end an episode. ``columns`` maps
+        these names to your own. Rows come in any order; the probabilities of a repeated successor
+        add, and its rewards are weighted. States and actions are any hashable values, and ``start``
+        and ``terminal`` name states by them.
 
-    frame = pd.DataFrame(frame)
-    wanted = column_names(COLUMNS, columns)
-    if any(match_columns(list(frame.index.names), wanted).values()):
-        frame = frame.reset_index(allow_duplicates=True)
-    positions = require_columns(list(frame.columns), wanted, OPTIONAL)
-    given = {name: frame.iloc[:, position] for name, position in positions.items()}
+        >>> import pandas as pd
+        >>> rows = [("new", "use", "worn", 1.0, 5.0), ("worn", "fix", "new", 1.0, -2.0)]
+        >>> frame = pd.DataFrame(rows, columns=["state", "action", "to", "probability", "reward"])
+        >>> pj.MDP.from_frame(frame, discount=0.9, columns={"next_state": "to"}).state_labels
+        ('new', 'worn')
+        """
+        import pandas as pd
 
-    def place(row: int) -> str:
-        return f"row {frame.index[row]}"
+        frame = pd.DataFrame(frame)
+        wanted = column_names(COLUMNS, columns)
+        if any(match_columns(list(frame.index.names), wanted).values()):
+            frame = frame.reset_index(allow_duplicates=True)
+        positions = require_columns(list(frame.columns), wanted, OPTIONAL)
+        given = {name: frame.iloc[:, position] for name, position in positions.items()}
 
-    for name, column in given.items():
-        for row in np.flatnonzero(column.isna())[:1]:
-            raise ModelError(f"{place(row)} has no {name}")
-    names = {name: _as_labels(given[name]) for name in ("state", "action", "next_state")}
-    if names["state"].dtype != names["next_state"].dtype:
-        names["state"] = names["state"].astype(object)
-    return from_columns(
-        code(np.concatenate([names["state"], names["next_state"]])),
-        code(names["action"]),
-        _as_floats(given["probability"], "probability", place).copy(),  # the model keeps it
-        _as_floats(given["reward"], "reward", place),
-        as_flags(code(given["ended"].to_numpy()), place) if "ended" in given else None,
-        place,
-        discount=discount,
-        start=start,
-        terminal=terminal,
-        minimize=minimize,
-        reward_noise=reward_noise,
-    )
+        def place(row: int) -> str:
+            return f"row {frame.index[row]}"
+
+        for name, column in given.items():
+            for row in np.flatnonzero(column.isna())[:1]:
+                raise ModelError(f"{place(row)} has no {name}")
+        names = {name: _as_labels(given[name]) for name in ("state", "action", "next_state")}
+        if names["state"].dtype != names["next_state"].dtype:
+            names["state"] = names["state"].astype(object)
+        return from_columns(
+            cls,
+            code(np.concatenate([names["state"], names["next_state"]])),
+            code(names["action"]),
+            _as_floats(given["probability"], "probability", place).copy(),  # the model keeps it
+            _as_floats(given["reward"], "reward", place),
+            as_flags(code(given["ended"].to_numpy()), place) if "ended" in given else None,
+            place,
+            discount=discount,
+            start=start,
+            terminal=terminal,
+            minimize=minimize,
+            reward_noise=reward_noise,
+        )
 
 
 def from_columns(
+    kind: type[Model],
     states: Coded,
     actions: Coded,
     probabilities: NDArray[np.float64],
@@ -114,7 +121,7 @@ def from_columns(
     terminal: Any,
     minimize: bool,
     **options: Any,
-) -> MDP:
+) -> Model:
     """``states`` codes the state column and then the next-state column."""
     count = len(probabilities)
     if count == 0:
@@ -132,6 +139,7 @@ def from_columns(
     row_rewards[np.searchsorted(rows.indptr, marked, side="right") - 1] = unavailable
     n_states = len(state_numbers)
     return build_mdp(
+        kind,
         n_states=n_states,
         indptr=rows.indptr,
         pair_state=rows.states,

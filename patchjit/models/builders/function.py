@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numba.extending import is_jitted
@@ -14,7 +14,7 @@ from patchjit.models.builders.build import build_mdp
 from patchjit.models.builders.enumeration import MAX_BRANCHES, Found, Limits, enumerate_states
 from patchjit.models.builders.exploration import explore
 from patchjit.models.builders.naming import number_actions, number_states
-from patchjit.models.mdp import MDP
+from patchjit.models.flat import FlatModel
 from patchjit.progress import Progress
 
 Outcome = tuple[float, Any, float, bool]
@@ -23,72 +23,79 @@ _PYTHON_LIMITS = Limits(states=2_000_000, transitions=50_000_000)
 _COMPILED_LIMITS = Limits(states=16_000_000, transitions=150_000_000)
 
 
-def from_function(
-    start: Mapping[Any, float] | Hashable,
-    actions: Callable[[Any], Iterable[Hashable]] | Iterable[Hashable],
-    step: Callable[..., Any],
-    discount: float,
-    *,
-    terminal: Callable[[Any], bool] | Iterable[Hashable] | None = None,
-    minimize: bool = False,
-    reward_noise: float = 0.0,
-    max_states: int | None = None,
-    progress: bool | None = None,
-) -> MDP:
-    """Build the model of every state that can be reached from ``start``.
+class FromFunction(FlatModel):
+    """The builder of ``MDP`` that takes a step function."""
 
-    ``start`` is a ``{state: probability}`` or one state. ``actions(state)`` gives the available
-    actions; a plain collection serves for every state. ``step(state, action)`` gives the outcomes
-    as ``(probability, next state, reward, ended)``, and is called once for each pair. States and
-    actions are any hashable values, and become the model's labels. A state that is ``terminal``,
-    or is reached only by ending, is never expanded.
+    @classmethod
+    def from_function(
+        cls,
+        start: Mapping[Any, float] | Hashable,
+        actions: Callable[[Any], Iterable[Hashable]] | Iterable[Hashable],
+        step: Callable[..., Any],
+        discount: float,
+        *,
+        terminal: Callable[[Any], bool] | Iterable[Hashable] | None = None,
+        minimize: bool = False,
+        reward_noise: float = 0.0,
+        max_states: int | None = None,
+        progress: bool | None = None,
+    ) -> Self:
+        """Build the model of every state that can be reached from ``start``.
 
-    A ``numba.njit`` step over integer states and actions, in either form that ``Simulator``
-    takes, is run without Python if Numba can compile ``actions`` and ``terminal`` too.
+        ``start`` is a ``{state: probability}`` or one state. ``actions(state)`` gives the available
+        actions; a plain collection serves for every state. ``step(state, action)`` gives the
+        outcomes as ``(probability, next state, reward, ended)``, and is called once for each pair.
+        States and actions are any hashable values, and become the model's labels. A state that is
+        ``terminal``, or is reached only by ending, is never expanded.
 
-    A model is refused past 2 million states or 50 million transitions (compiled: 16 and 150
-    million). ``max_states`` sets the first limit, and raises the second in proportion.
+        A ``numba.njit`` step over integer states and actions, in either form that ``Simulator``
+        takes, is run without Python if Numba can compile ``actions`` and ``terminal`` too.
 
-    >>> def step(stock, order):
-    ...     return [(0.5, max(stock + order - 1, 0), 3.0, False), (0.5, stock + order, 0.0, False)]
-    >>> pj.MDP.from_function({0: 1.0}, lambda stock: range(3 - stock), step, discount=0.9).n_pairs
-    6
-    """
-    weights = _start_weights(start)
-    if isinstance(actions, Iterable):  # asked first, as an Enum is callable too
-        actions = tuple(islice(actions, MAX_BRANCHES + 1))
-    if terminal is not None and not callable(terminal):
-        single = isinstance(terminal, str) or not isinstance(terminal, Iterable)
-        terminal = frozenset([terminal] if single else terminal)
-    with Progress("Enumerating", None, " states", progress) as bar:
-        found = _find(list(weights), actions, step, terminal, max_states, bar)
-    numbers, state_labels = number_states(found.states)
-    action_numbers, action_labels = number_actions(found.actions)
-    distribution = np.zeros(len(numbers))
-    distribution[numbers[: len(weights)]] = list(weights.values())
-    mask = None
-    if terminal is not None:
-        idle = np.flatnonzero(np.bincount(found.pair_state, minlength=len(numbers)) == 0)
-        mask, is_terminal = np.zeros(len(numbers), np.bool_), _predicate(terminal)
-        mask[numbers[idle]] = [is_terminal(found.states[index]) for index in idle.tolist()]
-    return build_mdp(
-        n_states=len(numbers),
-        indptr=found.indptr,
-        successors=numbers.astype(np.int32)[found.successors],
-        probabilities=found.probabilities,
-        transition_rewards=found.rewards,
-        ended=found.ended,
-        pair_state=numbers[found.pair_state],
-        pair_action=action_numbers[found.pair_action],
-        discount=discount,
-        terminal=mask,
-        start=distribution,
-        minimize=minimize,
-        reward_noise=reward_noise,
-        state_labels=state_labels,
-        action_labels=action_labels,
-        copy=False,
-    )
+        A model is refused past 2 million states or 50 million transitions (compiled: 16 and 150
+        million). ``max_states`` sets the first limit, and raises the second in proportion.
+
+        >>> def step(stock, order):
+        ...     held = stock + order
+        ...     return [(0.5, max(held - 1, 0), 3.0, False), (0.5, held, 0.0, False)]
+        >>> pj.MDP.from_function(0, lambda stock: range(3 - stock), step, discount=0.9).n_pairs
+        6
+        """
+        weights = _start_weights(start)
+        if isinstance(actions, Iterable):  # asked first, as an Enum is callable too
+            actions = tuple(islice(actions, MAX_BRANCHES + 1))
+        if terminal is not None and not callable(terminal):
+            single = isinstance(terminal, str) or not isinstance(terminal, Iterable)
+            terminal = frozenset([terminal] if single else terminal)
+        with Progress("Enumerating", None, " states", progress) as bar:
+            found = _find(list(weights), actions, step, terminal, max_states, bar)
+        numbers, state_labels = number_states(found.states)
+        action_numbers, action_labels = number_actions(found.actions)
+        distribution = np.zeros(len(numbers))
+        distribution[numbers[: len(weights)]] = list(weights.values())
+        mask = None
+        if terminal is not None:
+            idle = np.flatnonzero(np.bincount(found.pair_state, minlength=len(numbers)) == 0)
+            mask, is_terminal = np.zeros(len(numbers), np.bool_), _predicate(terminal)
+            mask[numbers[idle]] = [is_terminal(found.states[index]) for index in idle.tolist()]
+        return build_mdp(
+            cls,
+            n_states=len(numbers),
+            indptr=found.indptr,
+            successors=numbers.astype(np.int32)[found.successors],
+            probabilities=found.probabilities,
+            transition_rewards=found.rewards,
+            ended=found.ended,
+            pair_state=numbers[found.pair_state],
+            pair_action=action_numbers[found.pair_action],
+            discount=discount,
+            terminal=mask,
+            start=distribution,
+            minimize=minimize,
+            reward_noise=reward_noise,
+            state_labels=state_labels,
+            action_labels=action_labels,
+            copy=False,
+        )
 
 
 def _find(

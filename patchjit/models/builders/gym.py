@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from patchjit.errors import ModelError
-from patchjit.models.builders.function import Outcome, from_function
-from patchjit.models.mdp import MDP
+from patchjit.models.builders.function import FromFunction, Outcome
 
 Rules = tuple[dict[Any, float], Any, Callable[[Any, Any], Any]]  # start, actions, step
 
@@ -20,47 +19,52 @@ _NATURAL = "natural"
 _IN_TAXI = 4
 
 
-def from_gymnasium(env: Any, discount: float) -> MDP:
-    """Build the exact model of a toy-text environment, or of any with a table ``P`` like theirs.
+class FromGymnasium(FromFunction):
+    """The builder of ``MDP`` that turns an environment into a step function."""
 
-    ``env`` is an environment, wrapped or not, or its id. States are the observations of the
-    unwrapped environment. A terminated step ends the episode; a time limit is not part of the
-    model. Reward wrappers are applied, and a wrapper that may change the rules is refused.
+    @classmethod
+    def from_gymnasium(cls, env: Any, discount: float) -> Self:
+        """Build the exact model of a toy-text environment, or of any with a like table ``P``.
 
-    Two environments hide a little state, which their labels add. In Blackjack a dealt 21 that pays
-    specially is ``(21, dealer, 1, "natural")``. With a fickle passenger, Taxi's states are
-    ``(observation, settled)``, where ``settled`` says that the passenger has already been moved.
+        ``env`` is an environment, wrapped or not, or its id. States are the observations of the
+        unwrapped environment. A terminated step ends the episode; a time limit is not part of the
+        model. Reward wrappers are applied, and a wrapper that may change the rules is refused.
 
-    >>> pj.MDP.from_gymnasium("FrozenLake-v1", discount=0.99).n_pairs
-    64
-    """
-    import gymnasium
-    from gymnasium.envs.toy_text.blackjack import BlackjackEnv
+        Two environments hide a little state, which their labels add. In Blackjack a dealt 21 that
+        pays specially is ``(21, dealer, 1, "natural")``. With a fickle passenger, Taxi's states are
+        ``(observation, settled)``, where ``settled`` says that the passenger has already been
+        moved.
 
-    if isinstance(env, str):
-        try:
-            env = gymnasium.make(env)
-        except gymnasium.error.Error as error:
-            raise ModelError(str(error)) from None
-    transforms = _reward_transforms(env)
-    core = getattr(env, "unwrapped", env)
-    if isinstance(core, BlackjackEnv):
-        start, actions, step = _blackjack(core.natural, core.sab)
-    elif getattr(core, "fickle_passenger", False):
-        start, actions, step = _fickle_taxi(core)
-    else:
-        start, actions, step = _table(core)
+        >>> pj.MDP.from_gymnasium("FrozenLake-v1", discount=0.99).n_pairs
+        64
+        """
+        import gymnasium
+        from gymnasium.envs.toy_text.blackjack import BlackjackEnv
 
-    def wrapped_step(state: Any, action: Any) -> Iterator[Outcome]:
-        for probability, successor, reward, ended in step(state, action):
-            for transform in transforms:
-                reward = transform(reward)
-            yield probability, successor, reward, ended
+        if isinstance(env, str):
+            try:
+                env = gymnasium.make(env)
+            except gymnasium.error.Error as error:
+                raise ModelError(str(error)) from None
+        transforms = _reward_transforms(env)
+        core = getattr(env, "unwrapped", env)
+        if isinstance(core, BlackjackEnv):
+            start, actions, step = _blackjack(core.natural, core.sab)
+        elif getattr(core, "fickle_passenger", False):
+            start, actions, step = _fickle_taxi(core)
+        else:
+            start, actions, step = _table(core)
 
-    limit = max(10_000_000, len(start))
-    return from_function(
-        start, actions, wrapped_step if transforms else step, discount, max_states=limit
-    )
+        def wrapped_step(state: Any, action: Any) -> Iterator[Outcome]:
+            for probability, successor, reward, ended in step(state, action):
+                for transform in transforms:
+                    reward = transform(reward)
+                yield probability, successor, reward, ended
+
+        limit = max(10_000_000, len(start))
+        return cls.from_function(
+            start, actions, wrapped_step if transforms else step, discount, max_states=limit
+        )
 
 
 def _reward_transforms(env: Any) -> list[Callable[[Any], Any]]:

@@ -11,13 +11,13 @@ from patchjit.errors import ModelError
 from patchjit.kernel import helper, kernel, reference
 from patchjit.kernel.threads import run_blocks
 from patchjit.models.builders.build import build_mdp
-from patchjit.models.implicit.simulator import (
+from patchjit.models.implicit.steps import (
     ENDED,
     NEXT,
     PROBABILITY,
     REWARD,
     CompiledSimulator,
-    Simulator,
+    StepModel,
     naming_the_pair,
     numbered_start,
     simulate,
@@ -30,7 +30,7 @@ _PAIRS_A_CALL = 1 << 18
 _STEPS_A_PAIR = 30  # in the thread pool's unit of work
 
 
-def flatten(simulator: Simulator, progress: bool | None) -> MDP:
+def flatten(simulator: StepModel, progress: bool | None) -> MDP:
     n_actions = int(simulator.n_actions)
     n_pairs = simulator.n_states * n_actions
     if n_pairs > MAX_FLAT_PAIRS:
@@ -66,6 +66,7 @@ def flatten(simulator: Simulator, progress: bool | None) -> MDP:
     rewards[unavailable] = -view.sign * np.inf
     indptr = indptr.astype(index_type(size), copy=False)
     return build_mdp(
+        MDP,
         n_states=simulator.n_states,
         n_actions=n_actions,
         indptr=indptr,

@@ -110,6 +110,7 @@ class Product:
             actions = np.add.outer(actions * part.n_actions, part.pair_action).ravel()
             rewards = np.add.outer(rewards, part.rewards).ravel()
         return build_mdp(
+            MDP,
             n_states=self.n_states,
             n_actions=self.n_actions,
             indptr=matrix.indptr,
@@ -149,6 +150,7 @@ def _completed(mdp: MDP, finished: Any) -> tuple[MDP, NDArray[np.bool_]]:
         rewards = {"transition_rewards": paid}
     labels = mdp.state_labels
     completed = build_mdp(
+        MDP,
         n_states=mdp.n_states + added,
         n_actions=mdp.n_actions,
         indptr=np.append(indptr, indptr[-1] + 1 + np.arange(len(waiting))),

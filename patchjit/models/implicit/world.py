@@ -11,13 +11,13 @@ from patchjit.errors import ModelError
 from patchjit.kernel import as_int, helper, kernel, reference
 from patchjit.models.export import spans
 from patchjit.models.implicit.packed import Packed, blank, draw_entry, own_numbering, pack, row_of
-from patchjit.models.implicit.simulator import (
+from patchjit.models.implicit.simulator import Simulator
+from patchjit.models.implicit.steps import (
     ENDED,
     NEXT,
     PROBABILITY,
     REWARD,
     CompiledSimulator,
-    Simulator,
     naming_the_pair,
     numbered_start,
     simulate,

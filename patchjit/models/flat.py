@@ -1,0 +1,145 @@
+"""The flat arrays of a finite Markov decision process."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchjit.checks import frozen
+from patchjit.models import graph
+from patchjit.models.labels import Labels
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FlatModel:
+    """The data of an ``MDP``, and what follows from it. Builders and exports extend this."""
+
+    discount: float
+    start: NDArray[np.float64]  # (S,)
+    minimize: bool
+    reward_noise: float  # half-width of the uniform noise on sampled rewards
+    states: Labels
+    actions: Labels
+    first_pair: NDArray[np.int64]  # (S + 1,)
+    listed_actions: NDArray[np.int32] | None  # (pairs,); None if every state has every action
+    rewards: NDArray[np.float64]  # (pairs,) expected
+    row_start: NDArray[np.integer]  # (pairs,) a pair's slice of the transition arrays; rows
+    row_stop: NDArray[np.integer]  # need not be adjacent or sorted, and successors may repeat
+    successors: NDArray[np.uint32]
+    probabilities: NDArray[np.float64]
+    ended: NDArray[np.bool_] | None
+    transition_rewards: NDArray[np.float64] | None
+    n_transitions: int  # in the rows of the available pairs
+    longest_row: int
+    row_defect: float  # no row's computed sum is further than this from 1
+    # With no discount, a run that never ends has an infinite total, even if it pays nothing.
+    must_end: bool = False
+    final: NDArray[np.float64] | None = None  # (S,) paid when a horizon runs out; caller's sign
+
+    def __post_init__(self) -> None:
+        # Kernels are compiled for read-only arrays.
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray) and value.flags.writeable:
+                vars(self)[name] = frozen(value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+    def __repr__(self) -> str:
+        sizes = f"{self.n_states:,} states, {self.n_actions:,} actions, {self.n_pairs:,} pairs"
+        return f"MDP({sizes}, discount {self.discount}{', costs' if self.minimize else ''})"
+
+    @property
+    def n_states(self) -> int:
+        return self.states.count
+
+    @property
+    def n_actions(self) -> int:
+        """The largest action number, plus one."""
+        return self.actions.count
+
+    @property
+    def n_pairs(self) -> int:
+        return len(self.rewards)
+
+    @property
+    def state_labels(self) -> Sequence[Hashable] | None:
+        return self.states.labels
+
+    @property
+    def action_labels(self) -> Sequence[Hashable] | None:
+        return self.actions.labels
+
+    @cached_property
+    def pair_action(self) -> NDArray[np.int32]:
+        """Each pair's action."""
+        if self.listed_actions is not None:
+            return self.listed_actions
+        return frozen(np.tile(np.arange(self.n_actions, dtype=np.int32), self.n_states))
+
+    @cached_property
+    def pair_state(self) -> NDArray[np.int32]:
+        """Each pair's state."""
+        states = np.arange(self.n_states, dtype=np.int32)
+        return frozen(np.repeat(states, np.diff(self.first_pair)))
+
+    @cached_property
+    def ends(self) -> NDArray[np.bool_]:
+        """Whether each state has no pair, or is absorbing and pays nothing."""
+        if self.must_end:
+            return frozen(self.first_pair[1:] == self.first_pair[:-1])
+        return graph.find_ends(self.first_pair, self.rewards, self.rows)
+
+    @cached_property
+    def inverse(self) -> graph.Inverse:
+        """The pairs that can reach each state without ending."""
+        return graph.find_inverse(self.rows, self.n_states)
+
+    @cached_property
+    def predecessors(self) -> graph.Predecessors:
+        """The states that can reach each state."""
+        return graph.find_predecessors(self.first_pair, self.rows)
+
+    @property
+    def rows(self) -> graph.Rows:
+        """The transition arrays, in the form that kernels take."""
+        ended = graph.NEVER_ENDED if self.ended is None else self.ended
+        return graph.Rows(self.row_start, self.row_stop, self.successors, self.probabilities, ended)
+
+    def pair_numbers(self, states: Any, actions: Any) -> NDArray[np.int64]:
+        """The pair of each valid state number and action number; -1 if it is not available."""
+        states, actions = np.array(states, np.int64), np.array(actions, np.int64)
+        if self.listed_actions is None:
+            valid = (actions >= 0) & (actions < self.n_actions)
+            return np.where(valid, states * self.n_actions + actions, -1)
+        found = np.empty(len(states), np.int64)
+        graph.search_pairs(self.first_pair, self.listed_actions, states, actions, found)
+        return found
+
+    def numbered_like(self, other: FlatModel) -> bool:
+        """Whether no state or action has one label here and another there."""
+        return self.states.agrees_with(other.states) and self.actions.agrees_with(other.actions)
+
+    def state_number(self, label: Any) -> int:
+        return self.states.number(label)
+
+    def state_label(self, number: int) -> Any:
+        return self.states.label(number)
+
+    def action_number(self, label: Any) -> int:
+        return self.actions.number(label)
+
+    def action_label(self, number: int) -> Any:
+        return self.actions.label(number)
+
+
+Model = TypeVar("Model", bound=FlatModel)
