@@ -14,6 +14,7 @@ from patchjit.errors import ModelError
 from patchjit.models import graph
 from patchjit.models.export import transitions_of
 from patchjit.models.flat import FlatModel, Model
+from patchjit.models.rewards import add_expected_rewards
 from patchjit.models.validation import check_rows
 
 _PAIR_FIELDS = ("rewards", "row_start", "row_stop")
@@ -176,7 +177,9 @@ def _with_rows(mdp: Model, states: Any, actions: Any, given: list[Any]) -> Model
     summary = check_rows(tuple(map(frozen, arrays)), mdp.n_states, successors, places.__getitem__)
     weights = weights / np.repeat(np.add.reduceat(weights, starts), lengths)
     constant = np.minimum.reduceat(paid, starts) == np.maximum.reduceat(paid, starts)
-    expected = np.where(constant, paid[starts], np.add.reduceat(weights * paid, starts))
+    common, expected = paid[starts], np.zeros(len(rows))
+    add_expected_rewards(starts, stops, weights, paid, expected)
+    expected[constant] = common[constant]
 
     old_paid, old_ended = mdp.transition_rewards, mdp.ended
     if old_paid is None and not constant.all():

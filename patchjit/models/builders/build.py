@@ -16,6 +16,7 @@ from patchjit.kernel import kernel
 from patchjit.kernel.threads import run_blocks
 from patchjit.models.flat import FlatModel, Model
 from patchjit.models.labels import Labels
+from patchjit.models.rewards import add_expected_rewards
 from patchjit.models.validation import check_rows, check_start, normalise_rows
 
 
@@ -219,8 +220,7 @@ def _keep_available(first: int, stop: int, given: Any, sign: float, kept: Any) -
 
 def _with_transition_rewards(mdp: Model, paid: Any, describe: Any) -> Model:
     expected = mdp.rewards.copy()
-    arguments = (mdp.row_start, mdp.row_stop, mdp.probabilities, paid, expected)
-    run_blocks(_add_rewards, mdp.n_pairs, mdp.n_transitions, None, *arguments)
+    add_expected_rewards(mdp.row_start, mdp.row_stop, mdp.probabilities, paid, expected)
     for pair in np.flatnonzero(~np.isfinite(expected))[:1]:
         row = paid[mdp.row_start[pair] : mdp.row_stop[pair]]
         kind, value = "reward", row[np.argmax(~np.isfinite(row))]
@@ -228,22 +228,6 @@ def _with_transition_rewards(mdp: Model, paid: Any, describe: Any) -> Model:
             kind, value = "cost", -value
         raise ModelError(f"{describe(pair)}: the {kind} of a transition is {value}")
     return replace(mdp, rewards=expected, transition_rewards=paid)
-
-
-@kernel
-def _add_rewards(
-    first: int, stop: int, starts: Any, stops: Any, weights: Any, paid: Any, rewards: Any
-) -> None:
-    """Add each pair's own reward to its transitions, and replace it with their mean."""
-    for pair in range(first, stop):
-        mean = 0.0
-        for entry in range(uint64(starts[pair]), uint64(stops[pair])):
-            if weights[entry] > 0:
-                mean += weights[entry] * paid[entry]
-                paid[entry] += rewards[pair]
-            else:
-                paid[entry] = 0.0
-        rewards[pair] += mean
 
 
 def _check_actionless(mdp: FlatModel, terminal: Any, start_given: bool) -> None:
