@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,8 @@ class Product:
             raise ModelError("a product needs a list of one or more MDPs")
         if len({(part.discount, part.minimize) for part in components}) > 1:
             raise ModelError("the components of a product must share one discount and one sign")
+        if len({part.must_end for part in components}) > 1:
+            raise ModelError("either every component of a product must end, or none")
         if symmetric and any(part is not components[0] for part in components):
             raise ModelError("a symmetric product must repeat one model, as in [mdp] * 2")
         if finished is not None and len(finished) != len(components):
@@ -76,6 +79,7 @@ class Product:
         self.contexts = int(contexts)
         self.discount = components[0].discount
         self.minimize = components[0].minimize
+        self.must_end = components[0].must_end
         self.states: Labels = TupleLabels("state", [part.states for part in self.components])
         self.actions: Labels = TupleLabels("action", [part.actions for part in self.components])
 
@@ -92,7 +96,7 @@ class Product:
         return self.actions.count
 
     def to_mdp(self) -> MDP:
-        """The flat model, numbered the same way. Each pair pays its expected reward."""
+        """The flat model, numbered the same way. Pairs pay expected rewards; final values add."""
         from scipy import sparse
 
         size = math.prod(part.n_transitions for part in self.components)
@@ -109,7 +113,7 @@ class Product:
             states = np.add.outer(states * part.n_states, part.pair_state).ravel()
             actions = np.add.outer(actions * part.n_actions, part.pair_action).ravel()
             rewards = np.add.outer(rewards, part.rewards).ravel()
-        return build_mdp(
+        flat = build_mdp(
             MDP,
             n_states=self.n_states,
             n_actions=self.n_actions,
@@ -126,6 +130,14 @@ class Product:
             state_labels=self.states.labels,
             action_labels=self.actions.labels,
         )
+        return replace(flat, must_end=self.must_end, final=_joint_final(self.components))
+
+
+def _joint_final(parts: Sequence[MDP]) -> NDArray[np.float64] | None:
+    if all(part.final is None for part in parts):
+        return None
+    finals = [np.zeros(part.n_states) if part.final is None else part.final for part in parts]
+    return functools.reduce(np.add.outer, finals).ravel()
 
 
 def gather_rows(mdp: MDP) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -167,6 +179,8 @@ def _completed(mdp: MDP, finished: Any) -> tuple[MDP, NDArray[np.bool_]]:
         **rewards,  # type: ignore[arg-type]
     )
     _check_finished(completed, finished)
+    if mdp.final is not None:
+        completed = replace(completed, final=np.append(mdp.final, [0.0] * added))
     return completed, finished
 
 
