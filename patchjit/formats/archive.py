@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from patchjit.errors import ModelError
 from patchjit.formats.files import FilePath, replacing
 
-VERSION = 1
+VERSION = 2
 _MANIFEST = "patchjit"
 _LONGEST_HEADER = 10_000  # bytes; NumPy's own limit
 
@@ -29,23 +29,23 @@ def write_archive(path: FilePath, contents: Any, arrays: Mapping[str, NDArray[An
         np.savez(file, **members)
 
 
-def read_archive(path: FilePath) -> tuple[Any, dict[str, NDArray[Any]]]:
-    """The manifest's contents and the read-only arrays. Memory follows the file's real size."""
+def read_archive(path: FilePath) -> tuple[int, Any, dict[str, NDArray[Any]]]:
+    """The version, the manifest's contents and the read-only arrays. Memory follows the file."""
     with open(os.path.expanduser(path), "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
                 if f"{_MANIFEST}.npy" not in archive.namelist():
                     raise ModelError("this archive was not written by patchjit.save")
                 manifest = json.loads(_read_array(archive, f"{_MANIFEST}.npy").tobytes())
-                if manifest["version"] != VERSION:
+                if manifest["version"] not in range(1, VERSION + 1):
                     raise ModelError(
                         f"this file has format version {manifest['version']!r}, and this patchjit "
-                        f"reads version {VERSION}: install a newer one"
+                        f"reads versions 1 to {VERSION}: install a newer one"
                     )
                 if sum(member.file_size for member in archive.infolist()) > file.seek(0, 2):
                     raise ValueError("its arrays are larger than the file")
                 arrays = {name[:-4]: _read_array(archive, name) for name in archive.namelist()}
-                return manifest["contents"], arrays
+                return int(manifest["version"]), manifest["contents"], arrays
         except (ModelError, MemoryError):
             raise
         except Exception as error:  # zipfile and NumPy have many kinds for bad bytes

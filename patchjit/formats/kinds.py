@@ -63,10 +63,12 @@ def _model_parts(mdp: MDP) -> dict[str, Any]:
         "probabilities": mdp.probabilities[entries],
         "ended": None if mdp.ended is None else mdp.ended[entries],
         "transition_rewards": None if paid is None else signed(mdp, paid[entries]),
+        "must_end": mdp.must_end,
+        "final": mdp.final,
     }
 
 
-def _model(*, transition_rewards: Any, **parts: Any) -> MDP:
+def _model(*, transition_rewards: Any, must_end: bool, final: Any, **parts: Any) -> MDP:
     start, indptr = parts["start"], parts["indptr"]
     if (np.diff(indptr) < 0).any():
         raise ModelError("the model's rows overlap")
@@ -79,7 +81,11 @@ def _model(*, transition_rewards: Any, **parts: Any) -> MDP:
         transition_rewards = signed(mdp, transition_rewards)
         if not np.isfinite(transition_rewards).all():
             raise ModelError("the reward of a transition is not finite")
-    return replace(mdp, start=start, transition_rewards=transition_rewards)
+    if final is not None and not np.isfinite(final).all():
+        raise ModelError("the final value of a state is not finite")
+    return replace(
+        mdp, start=start, transition_rewards=transition_rewards, must_end=must_end, final=final
+    )
 
 
 def _with_valid_policy(kind: type) -> Callable[..., Any]:
@@ -129,6 +135,8 @@ KINDS = {
             "probabilities": Array(np.float64, "transitions"),
             "ended": Array(np.bool_, "transitions", optional=True),
             "transition_rewards": Array(np.float64, "transitions", optional=True),
+            "must_end": bool,
+            "final": Array(np.float64, "states", optional=True),
         },
         build=_model,
         parts=_model_parts,

@@ -14,6 +14,7 @@ from patchjit.formats.archive import read_archive, write_archive
 from patchjit.formats.files import FilePath, reading
 from patchjit.formats.kinds import Array, Kind
 from patchjit.formats.literals import from_literal, to_literal
+from patchjit.formats.upgrades import upgraded
 from patchjit.models.mdp import MDP
 
 Arrays = dict[str, NDArray[Any]]
@@ -46,9 +47,9 @@ def load(path: FilePath) -> Any:
     {'discounts': array([0.9 , 0.99])}
     """
     with reading(path):
-        contents, arrays = read_archive(path)
+        version, contents, arrays = read_archive(path)
         try:
-            return _decode(contents, arrays)
+            return _decode(contents, arrays, version)
         except ModelError:
             raise
         except (ArithmeticError, AttributeError, LookupError, RecursionError) as error:
@@ -96,9 +97,9 @@ def _plain_column(column: Any) -> Any:
     return values.tolist() if values.dtype.hasobject else values
 
 
-def _decode(node: Any, arrays: Arrays) -> Any:
+def _decode(node: Any, arrays: Arrays, version: int) -> Any:
     def each(nodes: Any) -> list[Any]:
-        return [_decode(item, arrays) for item in nodes]
+        return [_decode(item, arrays, version) for item in nodes]
 
     match node:
         case {"literal": literal}:
@@ -117,6 +118,7 @@ def _decode(node: Any, arrays: Arrays) -> Any:
             return frame.set_axis(names, axis="columns")
         case {"object": [title, fields]} if title in KINDS:
             kind, parts = KINDS[title], dict(zip(fields, each(fields.values()), strict=True))
+            parts = upgraded(title, parts, version)
             _check_fields(title, kind, parts)
             return (kind.build or kind.type)(**parts)
         case {"object": [title, _]}:

@@ -67,6 +67,8 @@ def assert_same(loaded, saved):
             "minimize",
             "reward_noise",
             "rewards",
+            "must_end",
+            "final",
             "n_actions",
             "state_labels",
         ]:
@@ -193,8 +195,8 @@ def test_loaded_arrays_are_validated(path, name, change, message):
 
 
 def test_newer_foreign_and_boastful_files_are_refused(path):
-    rewrite(VERSION_1, path, lambda manifest, _: manifest.update(version=2))
-    with pytest.raises(pj.ModelError, match=r"version 2.*newer"):
+    rewrite(VERSION_1, path, lambda manifest, _: manifest.update(version=3))
+    with pytest.raises(pj.ModelError, match=r"version 3.*newer"):
         pj.load(path)
     np.savez(path, P=np.eye(2))
     with pytest.raises(pj.ModelError, match="not written by"):
@@ -212,6 +214,25 @@ def test_a_file_of_version_1_still_loads():
     assert loaded["Solution"].action("worn") == "fix"
     assert loaded["Evaluation"].expected == pytest.approx(loaded["Solution"].expected, rel=1e-5)
     assert all(type(value) is KINDS[title].type for title, value in loaded.items())
+
+
+def test_a_sweep_folder_of_version_1_still_opens():
+    frame = pj.read_sweep(VERSION_1.with_name("sweep-version-1"))
+    assert set(zip(frame.problem, frame.method, strict=True)) == {("coin", "vi")}
+
+
+def test_only_an_older_file_may_lack_the_newer_fields(path):
+    rewrite(VERSION_1, path, lambda manifest, _: manifest.update(version=2))
+    with pytest.raises(pj.ModelError, match="must_end"):
+        pj.load(path)
+
+
+def test_must_end_and_final_values_are_saved_and_checked(path):
+    mdp = dataclasses.replace(machine(True), must_end=True, final=np.array([1.0, 2.0, 0.0]))
+    assert_same(again(mdp, path), mdp)
+    for final, message in (([1.0, np.nan, 0.0], "not finite"), ([1.0], "wrong type or shape")):
+        with pytest.raises(pj.ModelError, match=message):
+            again(dataclasses.replace(mdp, final=np.array(final)), path)
 
 
 def test_damaged_bytes_never_give_another_object(path):
