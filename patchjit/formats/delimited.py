@@ -22,6 +22,7 @@ from patchjit.formats.cells import (
     only_plain_integers,
     read_numbers,
 )
+from patchjit.formats.decimals import exact_floats
 from patchjit.formats.files import ENCODING, Source
 from patchjit.models.builders.frame import match_columns, require_columns
 
@@ -191,7 +192,6 @@ def _parse(data: str | bytes, layout: Layout) -> dict[str, NDArray[Any]]:
     kinds |= dict.fromkeys(layout.numbers.values(), np.float64 if layout.plain else object)
     kinds |= dict.fromkeys(layout.integers)
     gaps = [at for at, kind in kinds.items() if kind is None or kind is np.float64]
-    rounds_floats = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
     too_long = f"has more than {layout.n_columns} cells"
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
@@ -208,7 +208,7 @@ def _parse(data: str | bytes, layout: Layout) -> dict[str, NDArray[Any]]:
                 skip_blank_lines=False,
                 skipinitialspace=layout.spaced,
                 compression=None,
-                **({"float_precision": "round_trip"} if rounds_floats else {}),
+                **exact_floats(),
             )
     except pd.errors.ParserError as error:
         line = re.search(r"fields in (line \d+)", str(error))

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import replace
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from patchjit.errors import ModelError
-from patchjit.formats import explicit
+from patchjit.formats.annotations import add_rewards, read_labels, read_states
 from patchjit.formats.drn import read_drn
-from patchjit.formats.explicit import Explicit
 from patchjit.formats.files import FilePath, reading
-from patchjit.formats.goals import insisting_on_the_goal
-from patchjit.formats.tokens import Indices, read_bytes
-from patchjit.models.builders.build import build_mdp
-from patchjit.models.builders.naming import start_distribution
+from patchjit.formats.storm import SOURCE_SUFFIXES, STORM_SUFFIXES, Constants, read_with_storm
+from patchjit.formats.text import open_text
+from patchjit.formats.tra import read_transitions
+from patchjit.models.builders.explicit import Explicit
+from patchjit.models.builders.question import Names, Question, pose
 from patchjit.models.mdp import MDP
+
+SUFFIXES = (".tra", ".drn", *STORM_SUFFIXES)
 
 
 def read_prism(
@@ -27,23 +25,30 @@ def read_prism(
     *,
     labels: FilePath | None = None,
     rewards: FilePath | Iterable[FilePath] | None = None,
-    goal: str | Iterable[str] | None = None,
+    goal: Names = None,
+    avoid: Names = None,
     minimize: bool = False,
     probability: bool = False,
+    steps: bool = False,
+    constants: Constants = None,
     states: FilePath | None = None,
     discount: float = 1.0,
     start: Any = None,
 ) -> MDP:
-    """Read an MDP or a DTMC from a ``.tra`` file of PRISM or Storm, or from Storm's ``.drn``.
+    """Read an MDP or a DTMC of PRISM or Storm, as a model whose values answer a question.
 
-    ``goal`` is a label, or several of which any will do. With rewards, the model's values are the
-    expected total until the goal, which is infinite for a policy that may miss it. Without them,
-    or with ``probability``, they are the probability of reaching it.
+    ``goal`` is a label, or several of which any will do; a run that enters an ``avoid`` state first
+    has missed it. With rewards, or ``steps``, the values are the expected total until the goal,
+    which is infinite for a policy that may miss it. Without them, or with ``probability``, they are
+    the probability of reaching it. The start is uniform over the ``init`` states, or else state 0.
 
     For a ``.tra`` file, ``rewards`` are files of state and transition rewards, which add up;
     ``labels`` is by default the ``.lab`` file beside it; and ``states``, a ``.sta`` file, names
-    the states. For a ``.drn`` file, ``rewards`` names reward models, by default its only one.
-    The start is uniform over the states labelled ``init``, or else state 0.
+    the states. Elsewhere ``rewards`` names reward models, by default the only one.
+
+    Storm's ``.drn`` is read too, and with stormpy so are ``.umb`` and the sources ``.prism``,
+    ``.nm``, ``.pm`` and ``.jani``. A source takes ``constants``, a dict or ``"N=3,K=2"``, and its
+    ``goal`` and ``avoid`` may be Boolean expressions over its variables.
 
     >>> from pathlib import Path
     >>> _ = Path("coin.tra").write_text("2 1 2\\n0 0 0 0.75 toss\\n0 0 1 0.25 toss\\n")
@@ -53,122 +58,47 @@ def read_prism(
     >>> round(solution.expected, 4), solution.action(0)
     (4.0, 'toss')
     """
-    model = _read_files(Path(path), labels, [] if probability else _listed(rewards), states)
-    with reading(path):
-        if probability and goal is None:
-            raise ModelError("a probability needs a goal")
-        model = _with_deadlocks_absorbing(model)
-        reached = _goal_mask(model, _listed(goal))
-        payments = _payments(model, reached)
-        initial = np.unique(model.labels.get("init", []))
-        if start is None:
-            start = np.bincount(initial if len(initial) else [0], minlength=model.n_states)
-            start = start / start.sum()
-        pair_action, action_labels = _actions(model)
-        mdp = build_mdp(
-            MDP,
-            n_states=model.n_states,
-            indptr=model.indptr,
-            successors=model.successors,
-            probabilities=model.probabilities,
-            pair_state=model.pair_state,
-            pair_action=pair_action,
-            discount=discount,
-            start=start_distribution(start, model.n_states, model.state_labels),
-            minimize=minimize,
-            state_labels=model.state_labels,
-            action_labels=action_labels,
-            copy=False,
-            **payments,
-        )
-        total_to_goal = payments.get("terminal") is not None and mdp.discount == 1
-        return insisting_on_the_goal(mdp) if total_to_goal else mdp
-
-
-def _listed(given: Any) -> list[Any] | None:
-    if given is None:
-        return None
-    return [given] if isinstance(given, str | os.PathLike) else list(given)
-
-
-def _read_files(path: Path, labels: Any, rewards: list[Any] | None, states: Any) -> Explicit:
-    def read(file: FilePath, reader: Callable[..., Any], *arguments: Any) -> Any:
-        with reading(file):
-            return reader(read_bytes(file), *arguments)
-
-    if path.suffix.lower() == ".drn":
-        model = read(path, read_drn, rewards and list(map(str, rewards)))
-    else:
-        model = read(path, explicit.read_transitions)
-        for file in rewards or ():
-            read(file, explicit.add_rewards, model)
-        if labels is None and path.with_suffix(".lab").expanduser().exists():
-            labels = path.with_suffix(".lab")
+    question = Question(
+        goal=goal,
+        avoid=avoid,
+        rewards=rewards,
+        minimize=minimize,
+        probability=probability,
+        steps=steps,
+        discount=discount,
+        start=start,
+    )
+    model = _read_model(Path(path), constants, question)
+    beside = Path(path).with_suffix(".lab")
+    if labels is None and _is_tra(Path(path)) and beside.expanduser().exists():
+        labels = beside
     if labels is not None:
-        model.labels |= read(labels, explicit.read_labels, model.n_states)
+        with open_text(labels) as text:
+            model.labels |= read_labels(text, model.n_states)
     if states is not None:
-        model.state_labels = read(states, explicit.read_states, model.n_states)
+        with open_text(states) as text:
+            model.state_labels = read_states(text, model.n_states)
+    with reading(path):
+        return pose(MDP, model, question)
+
+
+def _is_tra(path: Path) -> bool:
+    """A file of any unknown suffix is taken for one."""
+    return path.suffix.lower() not in (".drn", *STORM_SUFFIXES)
+
+
+def _read_model(path: Path, constants: Constants, question: Question) -> Explicit:
+    suffix = path.suffix.lower()
+    if constants and suffix not in SOURCE_SUFFIXES:
+        raise ModelError(f"{path}: constants apply only to {', '.join(SOURCE_SUFFIXES)} files")
+    if suffix in STORM_SUFFIXES:
+        with reading(path):
+            return read_with_storm(path, constants, question)
+    with open_text(path) as text:
+        if not _is_tra(path):
+            return read_drn(text, question)
+        model, dialect = read_transitions(text)
+    for file in question.rewards or ():
+        with open_text(file) as text:
+            add_rewards(text, model, dialect)
     return model
-
-
-def _with_deadlocks_absorbing(model: Explicit) -> Explicit:
-    """A state with no choice stays put, as in PRISM. Its pair goes last."""
-    stuck = np.flatnonzero(np.bincount(model.pair_state, minlength=model.n_states) == 0)
-    if not len(stuck):
-        return model
-    none = np.zeros(len(stuck), np.int64)
-    added = {
-        "indptr": model.indptr[-1] + 1 + np.arange(len(stuck)),
-        "pair_state": stuck,
-        "choices": none,
-        "pair_name": none - 1,
-        "pair_rewards": none,
-        "successors": stuck,
-        "probabilities": none + 1,
-        "transition_rewards": none,
-    }
-    held = {name: getattr(model, name) for name in added if getattr(model, name) is not None}
-    longer: dict[str, Any] = {name: np.append(old, added[name]) for name, old in held.items()}
-    return replace(model, **longer)
-
-
-def _goal_mask(model: Explicit, goals: list[str] | None) -> Any:
-    if goals is None:
-        return None
-    if not goals:
-        raise ModelError("goal names no label")
-    mask = np.zeros(model.n_states, np.bool_)
-    for goal in goals:
-        if goal not in model.labels:
-            known = ", ".join(list(model.labels)[:30]) or "none: give a .lab file as labels"
-            raise ModelError(f"there is no label {goal!r}; the labels are {known}")
-        mask[model.labels[goal]] = True
-    return mask
-
-
-def _payments(model: Explicit, goal: Any) -> dict[str, Any]:
-    given = (model.state_rewards, model.pair_rewards, model.transition_rewards)
-    if goal is not None and all(rewards is None for rewards in given):
-        arrived = goal[model.pair_state]
-        return {"rewards": arrived, "ended": np.repeat(arrived, np.diff(model.indptr))}
-    rewards = np.zeros(len(model.pair_state)) if model.pair_rewards is None else model.pair_rewards
-    if model.state_rewards is not None:
-        rewards = rewards + model.state_rewards[model.pair_state]
-    return {"rewards": rewards, "transition_rewards": model.transition_rewards, "terminal": goal}
-
-
-def _actions(model: Explicit) -> tuple[Indices, list[Hashable] | None]:
-    """A choice goes by its name; by ``name#number`` if its state repeats that; else by number."""
-    named = model.pair_name >= 0
-    if not named.any():
-        return model.choices, None
-    own = model.pair_state * (len(model.names) + 1) + model.pair_name + 1
-    _, group, sizes = np.unique(own, return_inverse=True, return_counts=True)
-    numbers = np.where(named & (sizes[group] == 1), -1, model.choices)
-    width = int(model.choices.max()) + 2
-    keys, actions = np.unique((model.pair_name + 1) * width + numbers + 1, return_inverse=True)
-    labels: list[Hashable] = []
-    for name, number in (np.transpose(np.divmod(keys, width)) - 1).tolist():
-        suffix = "" if number < 0 else f"#{number}"
-        labels.append(number if name < 0 else model.names[name] + suffix)
-    return actions, labels

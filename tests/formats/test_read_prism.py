@@ -1,5 +1,6 @@
 import itertools
 import re
+import tracemalloc
 from decimal import Decimal
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import patchjit as pj
+from patchjit.formats import text as blocks
 from patchjit.formats import tokens
 
 pytestmark = pytest.mark.bounds
@@ -86,7 +88,86 @@ def test_every_dialect_gives_the_same_answers(tmp_path, name, resave):
     assert answer(minimize=True, goal=["home", "wet"]).expected == pytest.approx(5)
     assert answer(goal="wet", probability=True).values == pytest.approx([0.25, 0, 1, 0])
     assert answer(goal="wet", rewards=[], minimize=True).expected == pytest.approx(0, abs=1e-9)
-    assert answer(goal="wet", minimize=True).expected == np.inf
+    assert answer(
+        goal="home", avoid="wet", probability=True, minimize=True
+    ).expected == pytest.approx(0.75)
+    assert answer(rewards=None, steps=True).expected == pytest.approx(4)
+
+
+def test_a_missed_goal_costs_infinity(tmp_path):
+    assert pj.solve(read(tmp_path, "prism", goal="wet", minimize=True)).expected == np.inf
+    assert pj.solve(read(tmp_path, "prism", avoid="wet")).expected == np.inf
+    assert pj.solve(read(tmp_path, "prism", avoid="wet", minimize=True)).expected == pytest.approx(
+        7
+    )
+
+
+@pytest.mark.parametrize(
+    ("listed", "name", "paid"),
+    [
+        ("time  ", "time", 0),
+        ("time  ", "", 4),
+        ("time", "", 4),
+        (" time ", "time", 4),
+        (" time", "", 0),
+    ],
+)
+def test_an_unnamed_reward_model_may_stand_anywhere(tmp_path, listed, name, paid):
+    changed = {"both.drn": FILES["both.drn"].replace("steps time", listed)}
+    mdp = read(tmp_path, "both.drn", changed, rewards=name)
+    assert mdp.rewards[mdp.pair_numbers([0], [mdp.action_number("ferry")])] == 1 + paid
+
+
+@pytest.mark.parametrize("listed", ["", " "])
+def test_an_only_reward_model_needs_no_name(tmp_path, listed):
+    text = f"@type: DTMC\n@reward_models\n{listed}\n@model\nstate 0 [2]\naction 0 [1]\n0 : 1\n"
+    assert read(tmp_path, "m.drn", {"m.drn": text}, rewards=None, goal=None).rewards == 3
+
+
+def test_a_chain_that_repeats_a_successor(tmp_path):
+    def reward(moves, lines):
+        (tmp_path / "m.tra").write_text("2 3\n" + moves + "1 1 1\n")
+        (tmp_path / "m.trew").write_text(f"2 {len(lines)}\n" + "\n".join(lines))
+        return pj.read_prism(tmp_path / "m.tra", rewards=tmp_path / "m.trew").rewards[0]
+
+    named = "0 1 0.25 a\n0 1 0.75 b\n"
+    assert reward(named, ["0 1 8", "0 1 4"]) == 5
+    assert reward("0 1 0.25\n0 1 0.75\n", ["0 1 8"]) == 8
+    with pytest.raises(pj.ModelError, match="state 0 has more named moves to state 1"):
+        reward(named, ["0 1 8"])
+    with pytest.raises(pj.ModelError, match=r"line 4.*twice"):
+        reward(named, ["0 1 8"] * 3)
+
+
+@pytest.fixture(params=[1, 30, 1 << 19])
+def block_size(request, monkeypatch):
+    monkeypatch.setattr(blocks, "_LARGEST_BLOCK", request.param)
+
+
+@pytest.mark.parametrize("name", ["prism", "storm", "both.drn"])
+def test_a_block_may_end_anywhere(tmp_path, name, block_size):
+    assert pj.solve(read(tmp_path, name), tol=1e-9).values == pytest.approx([7, 6, 2, 0])
+
+
+@pytest.mark.parametrize("suffix", ["tra", "drn"])
+def test_reading_takes_at_most_three_times_the_file(tmp_path, suffix):
+    """Short lines, and few of them to a state."""
+    count, path = 60_000, tmp_path / f"m.{suffix}"
+    if suffix == "tra":
+        lines = [f"{s} 0 {s + 1} 0.5\n{s} 0 {s} 0.5\n{s} 1 {s // 2} 1\n" for s in range(count)]
+        path.write_text("mdp\n" + "".join(lines))
+        path.with_suffix(".lab").write_text(f'0="end"\n{count}: 0\n')
+    else:
+        lines = [f"state {s}\n\taction 0\n\t\t{s + 1} : 1\n" for s in range(count)]
+        path.write_text("@type: MDP\n@model\n" + "".join(lines) + f"state {count} end\n")
+    pj.read_prism(path, goal="end")  # which may compile
+    tracemalloc.start()
+    try:
+        pj.read_prism(path, goal="end")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak <= 3 * path.stat().st_size
 
 
 def test_states_and_repeated_action_names(tmp_path):
@@ -97,7 +178,7 @@ def test_states_and_repeated_action_names(tmp_path):
 
 
 def test_a_chain_and_a_file_of_many_chunks(tmp_path, monkeypatch):
-    monkeypatch.setattr(tokens, "_CHUNK", 500)
+    monkeypatch.setattr(blocks, "_LARGEST_BLOCK", 500)
     stay = np.random.default_rng(0).random(3000).tolist()
     lines = [f"{s} {s + 1} {1 - p!r}\n{s} {s} {p!r}\n" for s, p in enumerate(stay)]
     (tmp_path / "chain.tra").write_text("3001 6000\n" + "".join(reversed(lines)))
@@ -120,6 +201,12 @@ def test_a_chain_and_a_file_of_many_chunks(tmp_path, monkeypatch):
         ("prism.tra", "2 0 3", "2 0 4", "line 8.*successor"),
         ("prism.tra", "0.75 ferry", "0.75 bus", "line 5.*another name"),
         ("storm.tra", "2 0 3", "2 0 3000000000", "line 7.*successor"),
+        ("storm.tra", "2 0 3", "2 0 300000", "line 7.*successor"),
+        ("storm.tra", "2 0 3", "2 300000 3", "line 7.*choice"),
+        ("storm.tra", "swim\n", "swim\n0 0 2 0 run\n", "line 8.*another name"),
+        ("both.drn", "\t\t1 : 1\n", "", "line 14.*no transitions"),
+        ("both.drn", "\t\t1 : 1\n", "4 : 1\n", "line 15.*successor"),
+        ("both.drn", "\taction walk [0, 0]\n", "", "line 14.*expected an action"),
         ("storm.tra", "mdp", "ma", "'ma'"),
         ("prism.srew", "4 3\n", "", "line 2.*header"),
         ("prism.srew", "2 2\n", "", "claims 3 rewards"),
@@ -140,7 +227,7 @@ def test_a_chain_and_a_file_of_many_chunks(tmp_path, monkeypatch):
         ("both.drn", "steps time", "steps cost", "no reward model 'time'"),
     ],
 )
-def test_a_fault_is_named_with_its_file_and_line(tmp_path, file, old, new, message):
+def test_a_fault_is_named_with_its_file_and_line(tmp_path, file, old, new, message, block_size):
     changed = {file: FILES[file].replace(old, new)}
     with pytest.raises(pj.ModelError, match=f"{file}: .*{message}"):
         read(tmp_path, file, changed)
@@ -152,7 +239,7 @@ def test_decimals_are_rounded_as_python_rounds_them():
     words = [f"{Decimal(n).scaleb(-int(random.integers(1, 25))):f}" for n in digits]
     words += [f"{2**52 + n}.5" for n in range(50)]  # halfway between two floats
     words += [".5", "5.", "-0.25", "1e-7", "0.0", "9" * 30 + ".1"]
-    lines = tokens.Tokens("\n".join([*words, ""]).encode())
+    lines = tokens.Tokens("\n".join([*words, ""]).encode(), 1)
     assert lines.reals(lines.starts, "reward").tolist() == list(map(float, words))
 
 
@@ -161,6 +248,21 @@ def test_a_question_that_cannot_be_answered_is_refused(tmp_path):
         read(tmp_path, "prism", goal="hom")
     with pytest.raises(pj.ModelError, match="several reward models"):
         read(tmp_path, "both.drn", rewards=None)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"goal": None, "avoid": "wet"}, "avoid needs a goal"),
+        ({"goal": 3}, "names of labels"),
+        ({"steps": True}, "without probability or rewards"),
+        ({"avoid": "wet", "discount": 0.9}, "discount of 1"),
+        ({"constants": "N=1"}, "constants apply only"),
+    ],
+)
+def test_options_that_do_not_fit_are_refused(tmp_path, options, message):
+    with pytest.raises(pj.ModelError, match=message):
+        read(tmp_path, "prism", **options)
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -188,18 +290,12 @@ def test_a_policy_that_may_miss_the_goal_has_an_infinite_total(tmp_path, seed):
         return values
 
     every = np.array([totals(policy) for policy in itertools.product((0, 1), repeat=5)])
-    if np.isfinite(every).any():
-        least = pj.solve(pj.read_prism(tmp_path / "m.drn", goal="goal", minimize=True), tol=1e-9)
-        np.testing.assert_allclose(least.values[:5], every.min(axis=0), atol=1e-7)
-        np.testing.assert_allclose(totals(least.policy[:5]), every.min(axis=0), atol=1e-7)
-    greatest = every.max(axis=0)
-    if greatest[0] == np.inf:
-        with pytest.raises(pj.ModelError, match="infinite: from state 0"):
-            pj.read_prism(tmp_path / "m.drn", goal="goal")
-    else:
-        frame = pj.solve(pj.read_prism(tmp_path / "m.drn", goal="goal"), tol=1e-9).to_frame()[:-1]
-        assert frame.state.tolist() == np.flatnonzero(greatest < np.inf).tolist()
-        np.testing.assert_allclose(frame.value, greatest[frame.state], atol=1e-7)
+    for minimize, best in ((True, every.min(axis=0)), (False, every.max(axis=0))):
+        found = pj.solve(
+            pj.read_prism(tmp_path / "m.drn", goal="goal", minimize=minimize), tol=1e-9
+        )
+        np.testing.assert_allclose(found.values[:5], best, atol=1e-7)
+        np.testing.assert_allclose(totals(found.policy[:5]), best, atol=1e-7)
 
 
 PIECES = [*'\n 019-.:[],"#/@=\0é', "", "9" * 18, "9" * 30, "1e999", "1/0", "state", "action", "//"]

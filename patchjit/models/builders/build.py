@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ from patchjit.models.rewards import add_expected_rewards
 from patchjit.models.validation import check_rows, check_start, normalise_rows
 
 
-class _Pairs(NamedTuple):
+class Pairs(NamedTuple):
     """Rows sorted by state and then by action."""
 
     first: NDArray[np.int64]  # (S + 1,)
@@ -68,13 +67,12 @@ def build_mdp(
     is unavailable, as are the rows of the states in the ``terminal`` mask; neither is checked.
     With ``copy=False`` the model may borrow the arrays.
     """
-    if not 1 <= n_states < LARGEST_INT32:
-        raise ModelError(f"a model needs from 1 to {LARGEST_INT32 - 1:,} states, not {n_states:,}")
+    check_size(n_states)
     if rewards is None and transition_rewards is None:
         raise ModelError("a model needs rewards or transition_rewards")
     discount = check_number("discount", discount, 0, 1)
     states = Labels("state", int(n_states), state_labels)
-    targets = frozen(as_vector("successors", successors, np.int32, None, copy).view(np.uint32))
+    targets = as_vector("successors", successors, np.int32, None, copy)
     weights = frozen(as_vector("probabilities", probabilities, np.float64, len(targets), copy))
     offsets = frozen(as_vector("indptr", indptr, index_type(len(targets)), None, copy))
     if ended is not None:
@@ -98,17 +96,75 @@ def build_mdp(
     sign = -1.0 if minimize else 1.0
     pairs = _available(pairs, terminal, sign, states, actions)
 
+    if transition_rewards is not None:
+        name = "transition_rewards"
+        transition_rewards = as_vector(name, transition_rewards, np.float64, len(targets), True)
+        pairs = pairs._replace(rewards=pairs.rewards.copy())
+    mdp = assemble(
+        kind,
+        pairs,
+        states,
+        actions,
+        successors=targets,
+        given_successors=successors,
+        probabilities=weights,
+        ended=ended,
+        paid=transition_rewards,
+        discount=discount,
+        start=start,
+        minimize=minimize,
+        reward_noise=reward_noise,
+    )
+    if mdp.listed_actions is not None:
+        _check_actionless(mdp, terminal, start is not None)
+    return mdp
+
+
+def check_size(n_states: int) -> None:
+    if not 1 <= n_states < LARGEST_INT32:
+        raise ModelError(f"a model needs from 1 to {LARGEST_INT32 - 1:,} states, not {n_states:,}")
+
+
+def assemble(
+    kind: type[Model],
+    pairs: Pairs,
+    states: Labels,
+    actions: Labels,
+    *,
+    successors: NDArray[np.int32],
+    given_successors: Any = None,
+    probabilities: NDArray[np.float64],
+    ended: NDArray[np.bool_] | None,
+    paid: NDArray[np.float64] | None,
+    discount: float,
+    start: Any,
+    minimize: bool,
+    reward_noise: float = 0.0,
+) -> Model:
+    """Validate the rows of the available pairs, and make the model without copying them.
+
+    Writable ``probabilities`` are normalised in place. ``paid`` holds rewards by transition, in the
+    caller's sign; it and the pairs' rewards then change in place too. Messages quote
+    ``given_successors``, if those were clipped to fit.
+    """
+
     def describe(pair: int) -> str:
         return pairs.describe(pair, states, actions)
 
-    rows = (pairs.start, pairs.stop, targets)
-    summary = check_rows((*rows, weights), n_states, successors, describe)
+    rows = (pairs.start, pairs.stop, frozen(successors.view(np.uint32)))
+    quoted = successors if given_successors is None else given_successors
+    summary = check_rows((*rows, frozen(probabilities)), states.count, quoted, describe)
     if summary.row_defect > (summary.longest_row + 2) * EPSILON:
-        weights = weights.copy()
-        run_blocks(normalise_rows, len(pairs.start), len(weights), None, *rows[:2], weights)
-        summary = check_rows((*rows, frozen(weights)), n_states, successors, describe)
-
-    mdp = kind(
+        probabilities = np.require(probabilities, requirements="W")
+        size = (len(pairs.start), len(probabilities), None)
+        run_blocks(normalise_rows, *size, pairs.start, pairs.stop, probabilities)
+        summary = check_rows((*rows, frozen(probabilities)), states.count, quoted, describe)
+    if paid is not None:
+        if minimize:
+            np.negative(paid, out=paid)
+        add_expected_rewards(pairs.start, pairs.stop, probabilities, paid, pairs.rewards)
+    _check_rewards(pairs, paid, minimize, describe)
+    return kind(
         discount=discount,
         start=check_start(start, states),
         minimize=bool(minimize),
@@ -120,31 +176,25 @@ def build_mdp(
         rewards=pairs.rewards,
         row_start=pairs.start,
         row_stop=pairs.stop,
-        successors=targets,
-        probabilities=weights,
+        successors=rows[2],
+        probabilities=probabilities,
         ended=ended if ended is not None and ended.any() else None,
-        transition_rewards=None,
+        transition_rewards=paid,
         **summary._asdict(),
     )
-    if transition_rewards is not None:
-        paid = sign * as_vector("transition_rewards", transition_rewards, np.float64, len(targets))
-        mdp = _with_transition_rewards(mdp, paid, describe)
-    if mdp.listed_actions is not None:
-        _check_actionless(mdp, terminal, start is not None)
-    return mdp
 
 
-def _every_pair(offsets: Any, rewards: Any, states: Labels, actions: Labels) -> _Pairs:
+def _every_pair(offsets: Any, rewards: Any, states: Labels, actions: Labels) -> Pairs:
     if not len(rewards) or len(rewards) != states.count * actions.count:
         sizes = f"{states.count} states with {max(actions.count, 1)} actions"
         raise ModelError(f"{len(rewards)} rows of transitions do not fit {sizes}")
     first = frozen(np.arange(0, len(rewards) + 1, actions.count, dtype=np.int64))
-    return _Pairs(first, _EVERY_ACTION, rewards, offsets[:-1], offsets[1:])
+    return Pairs(first, _EVERY_ACTION, rewards, offsets[:-1], offsets[1:])
 
 
 def _listed_pairs(
     offsets: Any, rewards: Any, pair_state: Any, numbers: Any, states: Labels, actions: Labels
-) -> _Pairs:
+) -> Pairs:
     owners = as_vector("pair_state", pair_state, np.int64, len(rewards))
     for given, labels in ((owners, states), (numbers, actions)):
         for row in np.flatnonzero((given < 0) | (given >= min(labels.count, LARGEST_INT32)))[:1]:
@@ -159,12 +209,10 @@ def _listed_pairs(
             pair = f"{states.describe(owners[row])}, {actions.describe(numbers[row])}"
             raise ModelError(f"{pair} is given twice: each pair must have one row")
         columns = [column[order] for column in columns]
-    return _Pairs(frozen(first), *map(frozen, columns))
+    return Pairs(frozen(first), *map(frozen, columns))
 
 
-def _available(
-    pairs: _Pairs, terminal: Any, sign: float, states: Labels, actions: Labels
-) -> _Pairs:
+def _available(pairs: Pairs, terminal: Any, sign: float, states: Labels, actions: Labels) -> Pairs:
     """Drop the unavailable rows, and give the rewards the sign to maximise."""
     first = np.zeros(states.count + 1, np.int64)
     size = (states.count, len(pairs.rewards), None)
@@ -178,9 +226,9 @@ def _available(
     count = first.cumsum(out=first)[-1]
     if count == len(pairs.rewards):
         return pairs if sign > 0 else pairs._replace(rewards=frozen(0.0 - pairs.rewards))
-    kept = _Pairs(first, *(np.empty(count, column.dtype) for column in pairs[1:]))
+    kept = Pairs(first, *(np.empty(count, column.dtype) for column in pairs[1:]))
     run_blocks(_keep_available, *size, tuple(pairs), sign, tuple(kept))
-    return _Pairs._make(frozen(np.asarray(column)) for column in kept)
+    return Pairs._make(frozen(np.asarray(column)) for column in kept)
 
 
 @kernel
@@ -218,16 +266,14 @@ def _keep_available(first: int, stop: int, given: Any, sign: float, kept: Any) -
             row += uint64(1)
 
 
-def _with_transition_rewards(mdp: Model, paid: Any, describe: Any) -> Model:
-    expected = mdp.rewards.copy()
-    add_expected_rewards(mdp.row_start, mdp.row_stop, mdp.probabilities, paid, expected)
-    for pair in np.flatnonzero(~np.isfinite(expected))[:1]:
-        row = paid[mdp.row_start[pair] : mdp.row_stop[pair]]
-        kind, value = "reward", row[np.argmax(~np.isfinite(row))]
-        if mdp.minimize:
-            kind, value = "cost", -value
-        raise ModelError(f"{describe(pair)}: the {kind} of a transition is {value}")
-    return replace(mdp, rewards=expected, transition_rewards=paid)
+def _check_rewards(pairs: Pairs, paid: Any, minimize: bool, describe: Callable[[int], str]) -> None:
+    for pair in np.flatnonzero(~np.isfinite(pairs.rewards))[:1]:
+        value, owner = pairs.rewards[pair], ""
+        if paid is not None:
+            row = paid[pairs.start[pair] : pairs.stop[pair]]
+            value, owner = row[np.argmax(~np.isfinite(row))], " of a transition"
+        kind, value = ("cost", -value) if minimize else ("reward", value)
+        raise ModelError(f"{describe(pair)}: the {kind}{owner} is {value}")
 
 
 def _check_actionless(mdp: FlatModel, terminal: Any, start_given: bool) -> None:
