@@ -33,7 +33,7 @@ _SETTINGS: dict[str, Any] = {
 _VERSION = 1
 _PROBLEM_SETTINGS = {field.name for field in dataclasses.fields(pj.Problem) if field.kw_only}
 _PROBLEM_SETTINGS -= {"discount", "states", "actions"}
-_REPEATED_OPTIONS = ("terminal", "column", "goal", "rewards")
+_REPEATED_OPTIONS = ("terminal", "column", "goal", "avoid", "rewards")
 _FILE_OPTIONS = ("model", "labels", "states", "rewards")
 
 

@@ -26,6 +26,9 @@ Horizon = Annotated[int | None, typer.Option(help="Stop after this many steps.")
 Tolerance = Annotated[
     float | None, typer.Option(help="The largest error allowed in a state's value.")
 ]
+RelativeTolerance = Annotated[
+    float | None, typer.Option(help="The same, as a share of the value's own size.")
+]
 
 
 @app.command()
@@ -34,6 +37,7 @@ def solve(
     mdp: pj.MDP,
     out: Out = None,
     tol: Tolerance = None,
+    rtol: RelativeTolerance = None,
     horizon: Horizon = None,
     average: Annotated[bool, typer.Option("--average", help="Aim at the mean per step.")] = False,
 ) -> None:
@@ -42,7 +46,7 @@ def solve(
     For example: patchjit solve model.csv --discount 0.95 --out policy.csv
     """
     if horizon is None:
-        _report((pj.solve_average if average else pj.solve)(mdp, tol=tol), out)
+        _report((pj.solve_average if average else pj.solve)(mdp, **_tolerances(tol, rtol)), out)
     elif average:
         raise typer.BadParameter("give --horizon or --average, not both.")
     else:
@@ -56,13 +60,14 @@ def evaluate(
     policy: Policy,
     out: Out = None,
     tol: Tolerance = None,
+    rtol: RelativeTolerance = None,
     horizon: Horizon = None,
 ) -> None:
     """Find what a given policy is worth from every state.
 
     For example: patchjit evaluate model.csv policy.csv --discount 0.95
     """
-    _report(pj.evaluate(mdp, policy_in(policy, mdp), horizon, tol=tol), out)
+    _report(pj.evaluate(mdp, policy_in(policy, mdp), horizon, **_tolerances(tol, rtol)), out)
 
 
 @app.command()
@@ -83,6 +88,10 @@ def repair(
     The table lists the overrides. Saved as .npz, the result is a policy for other commands.
     """
     _report(pj.repair(mdp, policy_in(policy, mdp), max_loss=max_loss, max_size=max_size), out)
+
+
+def _tolerances(tol: float | None, rtol: float | None) -> dict[str, Any]:
+    return {name: value for name, value in (("tol", tol), ("rtol", rtol)) if value is not None}
 
 
 def _report(result: Any, out: Path | None) -> None:

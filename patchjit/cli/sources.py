@@ -12,14 +12,14 @@ import typer
 from patchjit.checks import check_number
 from patchjit.errors import ModelError
 from patchjit.formats.policies import read_policy
-from patchjit.formats.prism import read_prism
+from patchjit.formats.prism import SUFFIXES, read_prism
 from patchjit.formats.saved import load
 from patchjit.formats.transitions import read_csv
 from patchjit.models.mdp import MDP
 
 _MODEL_HELP = (
-    "A transition list (.csv), a PRISM or Storm model (.tra, .drn), a saved model or result "
-    "(.npz), or a Gymnasium id such as FrozenLake-v1."
+    "A transition list (.csv), a PRISM or Storm model (.tra, .drn, .prism, .jani, .umb), a "
+    "saved model or result (.npz), or a Gymnasium id such as FrozenLake-v1."
 )
 
 
@@ -47,14 +47,22 @@ def read_model(
     decimal: Annotated[str | None, _option("CSV: '.' or ',', if it is in doubt.", "MARK")] = None,
     encoding: Annotated[str | None, _option("CSV: if it is not UTF-8.", "NAME")] = None,
     goal: Annotated[
-        list[str] | None, _option("PRISM: a label to reach. May repeat.", "LABEL")
+        list[str] | None,
+        _option("PRISM: a label, or a source's condition, to reach. May repeat.", "LABEL"),
+    ] = None,
+    avoid: Annotated[
+        list[str] | None, _option("PRISM: one not to meet before the goal. May repeat.", "LABEL")
     ] = None,
     rewards: Annotated[
-        list[str] | None, _option("PRISM: a reward file, or a name in a .drn. May repeat.", "FILE")
+        list[str] | None, _option("PRISM: a reward file, or a reward model. May repeat.", "FILE")
     ] = None,
     probability: Annotated[
         bool, _flag("--probability", "PRISM: the chance of reaching the goal, not the total.")
     ] = False,
+    steps: Annotated[bool, _flag("--steps", "PRISM: count the steps to the goal.")] = False,
+    constants: Annotated[
+        str | None, _option("PRISM: values for a source's constants.", "N=3,K=2")
+    ] = None,
     labels: Annotated[
         Path | None, _option("PRISM: the .lab file; by default, the one beside MODEL.", "FILE")
     ] = None,
@@ -80,7 +88,7 @@ def _reader_of(model: str) -> Callable[..., MDP]:
     if not path.exists() and path.stem.rpartition("-v")[2].isdigit() and not path.suffix:
         return MDP.from_gymnasium
     path.stat()
-    readers: dict[str, Any] = {".tra": read_prism, ".drn": read_prism, ".npz": _saved_model}
+    readers: dict[str, Any] = {**dict.fromkeys(SUFFIXES, read_prism), ".npz": _saved_model}
     return readers.get(path.suffix.lower(), read_csv)
 
 

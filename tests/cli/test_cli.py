@@ -63,6 +63,23 @@ def test_every_kind_of_model(run):
     assert "expected=4," in run(line)[1]
 
 
+def test_a_question_about_a_source(run):
+    Path("m.nm").write_text(
+        "mdp const int N; module m x: [0..N]; [] x<N -> 0.5: (x'=x+1) + 0.5: (x'=N); endmodule"
+    )
+    line = "solve m.nm --constants N=3 --goal x=N --tol 1e-9"
+    assert "expected=1.75," in run(f"{line} --steps")[1]
+    assert "expected=0.75," in run(f"{line} --avoid x=2")[1]
+    status, _, error = run("solve m.nm --goal x=N")
+    assert status == 1 and "N=..." in error
+
+
+def test_a_relative_tolerance(run):
+    for line in ("solve model.csv", "evaluate model.csv habit.csv", "solve model.csv --average"):
+        assert run(f"{line} --discount 0.9 --rtol 1e-9")[0] == 0
+        assert "rtol" in run(f"{line} --discount 0.9 --rtol -1")[2]
+
+
 @pytest.mark.parametrize(
     ("line", "status", "message"),
     [
