@@ -1,6 +1,6 @@
 from . import plot
 from .approximations.allocation import Allocation
-from .approximations.functions import Abstracted
+from .approximations.functions import Abstracted, QFunction
 from .approximations.maxq import MAXQ, Primitive, Subtask, Task
 from .approximations.sums import Sum
 from .errors import ConvergenceError, ModelError
@@ -30,6 +30,7 @@ from .solvers.horizon import solve_horizon
 from .solvers.results import AverageSolution, Evaluation, HorizonSolution, Solution
 from .solvers.textbook.methods import (
     BackwardValueIteration,
+    Method,
     ModifiedPolicyIteration,
     PolicyIteration,
     PrioritisedSweeping,
@@ -50,6 +51,7 @@ __all__ = [
     "Evaluation",
     "FlatSweeping",
     "HorizonSolution",
+    "Method",
     "ModelError",
     "ModifiedPolicyIteration",
     "Overrides",
@@ -61,6 +63,7 @@ __all__ = [
     "PrioritisedSweeping",
     "Problem",
     "Product",
+    "QFunction",
     "Recommended",
     "Repair",
     "Run",

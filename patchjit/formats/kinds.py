@@ -16,7 +16,7 @@ from patchjit.models.export import transitions_of
 from patchjit.models.mdp import MDP
 from patchjit.patching.repair.results import Overrides, Repair
 from patchjit.solvers.results import AverageSolution, Evaluation, HorizonSolution, Solution
-from patchjit.solvers.search import HISTORY
+from patchjit.solvers.ledger import HISTORY
 
 
 class Array(NamedTuple):
@@ -142,7 +142,7 @@ KINDS = {
         parts=_model_parts,
     ),
     "Evaluation": Kind(
-        Evaluation, {"mdp": MDP, "values": _VALUES, "error_bound": float, "horizon": int | None}
+        Evaluation, {"mdp": MDP, "values": _VALUES, "error_bounds": _VALUES, "horizon": int | None, "route": tuple},
     ),
     "Solution": Kind(
         Solution,
@@ -150,7 +150,8 @@ KINDS = {
             "mdp": MDP,
             "values": _VALUES,
             "policy": _POLICY,
-            "error_bound": float,
+            "error_bounds": _VALUES,
+            "route": tuple,
             "converged": bool,
             "backups": int,
             "seconds": float,

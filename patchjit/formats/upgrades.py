@@ -5,17 +5,30 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 Fields = dict[str, Any]
 
-# By rising version and by kind: the fields that the version added, from those of the one before.
-_ADDED: dict[int, dict[str, Callable[[Fields], Fields]]] = {
-    2: {"MDP": lambda _: {"must_end": False, "final": None}},
+
+def _with_bounds_by_state(fields: Fields) -> Fields:
+    bounds = np.full(len(fields["values"]), fields["error_bound"], np.float64)
+    kept = {name: value for name, value in fields.items() if name != "error_bound"}
+    return kept | {"error_bounds": bounds, "route": ()}
+
+
+# By rising version and by kind: the fields of that version, from those of the one before.
+_UPGRADES: dict[int, dict[str, Callable[[Fields], Fields]]] = {
+    2: {
+        "MDP": lambda fields: fields | {"must_end": False, "final": None},
+        "Solution": _with_bounds_by_state,
+        "Evaluation": _with_bounds_by_state,
+    },
 }
 
 
 def upgraded(kind: str, fields: Fields, version: int) -> Fields:
     """The fields have not been checked yet; ``load`` reports any error here as a damaged file."""
-    for later, added in _ADDED.items():
-        if later > version and kind in added:
-            fields = fields | added[kind](fields)
+    for later, upgrades in _UPGRADES.items():
+        if later > version and kind in upgrades:
+            fields = upgrades[kind](fields)
     return fields

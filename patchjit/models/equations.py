@@ -187,6 +187,11 @@ def system_of(mdp: MDP) -> System:
     return System(equations, predecessors=lambda: mdp.predecessors)
 
 
+def start_states(mdp: MDP) -> Mask:
+    """Among the states of the model's equations."""
+    return mdp.start > 0 if mdp.ended is None else np.append(mdp.start > 0, False)
+
+
 @helper(inline=True)
 def pairs_of(equations: Equations, state: Any) -> range:
     index, first = uint64(state), equations.first_pair

@@ -11,7 +11,7 @@ from patchjit.chains.policies import actions_of
 from patchjit.checks import check_threads, signed
 from patchjit.errors import ConvergenceError, ModelError
 from patchjit.graphs.reachability import can_reach, reachable_from
-from patchjit.models.equations import Mask, System, system_of
+from patchjit.models.equations import Mask, start_states, system_of
 from patchjit.models.mdp import MDP
 from patchjit.solvers.gain import find_gain
 from patchjit.solvers.ledger import Ledger
@@ -44,7 +44,7 @@ def solve_average(
     absolute, relative = tolerance_of(tol, rtol)
     ledger, system = Ledger(check_threads(threads), None, progress), system_of(mdp)
     aim = Target(0.0, relative) if relative < math.inf else Target(absolute / 2)
-    starts, best, fault = _starts(mdp, system), None, None
+    starts, best, fault = start_states(mdp), None, None
     with ledger.progress:
         for gains, rounding, check in find_gain(system, ledger, aim):
             rewards = system.equations.rewards[check.space.chosen[~system.equations.terminal]]
@@ -66,14 +66,6 @@ def solve_average(
         f"cannot prove an error of {allowed:.2g}: the best bound is {best.error_bound:.2g}; "
         "raise tol"
     )
-
-
-def _starts(mdp: MDP, system: System) -> Mask:
-    """Where the model may start, unless it has already ended there."""
-    starts = np.zeros(system.n_states, np.bool_)
-    starts[: mdp.n_states] = mdp.start > 0
-    acting = starts & ~system.equations.terminal
-    return acting if acting.any() else starts
 
 
 def _ranges(check: Search, gains: Any, starts: Mask) -> Any:

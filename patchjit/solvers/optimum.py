@@ -12,7 +12,7 @@ import numpy as np
 from patchjit.checks import signed
 from patchjit.errors import ConvergenceError, ModelError
 from patchjit.graphs.reachability import reachable_from
-from patchjit.models.equations import System, Vector
+from patchjit.models.equations import System, Vector, start_states
 from patchjit.models.mdp import MDP
 from patchjit.solvers.certify import Certificate
 from patchjit.solvers.ledger import Ledger
@@ -47,9 +47,7 @@ def optimise(mdp: MDP, system: System, request: Request) -> Optimum:
     try:
         return _optimise(mdp, system, request)
     except ConvergenceError:
-        starts = np.zeros(system.n_states, np.bool_)
-        starts[: mdp.n_states] = mdp.start > 0
-        unreached = ~(reachable_from(system, starts) | system.equations.terminal)
+        unreached = ~(reachable_from(system, start_states(mdp)) | system.equations.terminal)
         if not unreached.any():
             raise
     reached = system.replace(terminal=system.equations.terminal | unreached)

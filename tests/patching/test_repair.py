@@ -159,9 +159,10 @@ def test_a_loss_too_small_to_prove_is_refused():
 
 def test_iteration_finds_what_factorisation_finds(monkeypatch):
     mdp, policy = random_case(1, 0.95, n_states=300)
+    monkeypatch.setattr("patchjit.chains.linear._SMALL", 300)
     factorised = pj.repair(mdp, policy, max_size=3)
-    monkeypatch.setattr("patchjit.patching.repair.linear._SMALL", 0)
-    monkeypatch.setattr("patchjit.patching.repair.linear._LONGEST_FACTORISATION", -1)
+    monkeypatch.setattr("patchjit.chains.linear._SMALL", 0)
+    monkeypatch.setattr("patchjit.chains.linear._LARGEST_BAND", -1)
     iterated = pj.repair(mdp, policy, max_size=3)
     assert len(iterated.patch) == 3
     np.testing.assert_allclose(iterated.to_frame(), factorised.to_frame(), rtol=1e-4)
