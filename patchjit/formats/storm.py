@@ -17,6 +17,7 @@ Constants = str | Mapping[str, Any] | None
 
 SOURCE_SUFFIXES = (".prism", ".nm", ".pm", ".jani")
 STORM_SUFFIXES = (*SOURCE_SUFFIXES, ".umb")
+_OUT_OF_BOUNDS = "out_of_bounds"  # Storm's label
 
 
 def read_with_storm(path: Path, constants: Constants, question: Question) -> Explicit:
@@ -50,8 +51,15 @@ def _build(stormpy: Any, path: Path, constants: Constants, question: Question) -
     options.set_build_all_reward_models()
     options.set_build_state_valuations()
     options.set_build_choice_labels()
-    options.set_exploration_checks()
+    # Storm's own checks on exploration also refuse probabilities whose sum is merely rounded.
+    options.set_add_out_of_bounds_state()
     model = stormpy.build_model(source, options=options)
+    if (
+        _OUT_OF_BOUNDS not in labels
+        and model.labeling.contains_label(_OUT_OF_BOUNDS)
+        and not model.labeling.get_states(_OUT_OF_BOUNDS).empty()
+    ):
+        raise ModelError("an update takes a variable out of its range")
     for text, formula in formulas.items():
         states = stormpy.model_checking(model, formula).get_truth_values_vector()
         if not model.labeling.contains_label(text):

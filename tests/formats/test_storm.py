@@ -150,6 +150,16 @@ def test_expressions_and_constants(walk, model, suffix, goal, avoid):
     assert sorted(pj.solve(mdp, tol=1e-9).values) == pytest.approx(sorted(expected), rel=1e-5)
 
 
+def test_probabilities_that_sum_to_one_only_roughly(tmp_path):
+    updates = " + ".join(f"0.1: (x'={x})" for x in range(10))
+    (path := tmp_path / "ten.pm").write_text(
+        f"dtmc module m x: [0..9]; [] true -> {updates}; endmodule"
+    )
+    assert pj.solve(pj.read_prism(path, goal="x=9", steps=True)).expected == pytest.approx(
+        10, rel=1e-5
+    )
+
+
 def test_one_expression_does_not_cut_the_model_short(walk, model):
     mdp = pj.read_prism(walk, goal="x=1", steps=True, constants={"N": np.int64(5), "slip": 0.125})
     assert mdp.n_states == model.nr_states
@@ -191,7 +201,7 @@ def test_a_product_keeps_the_question(model):
         ("", "", {"steps": False}, "several reward models"),
         ("mdp", "ctmc", {}, "CTMC"),
         ("endmodule", "", {}, "Storm says.*1[0-9]"),
-        ("(x'=x+2)", "(x'=x+9)", {}, "out-of-bounds"),
+        ("(x'=x+2)", "(x'=x+9)", {}, "out of its range"),
     ],
 )
 def test_a_fault_in_a_source_is_named(walk, capfd, old, new, options, message):
