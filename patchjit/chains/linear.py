@@ -37,6 +37,7 @@ class Means(Enum):
     SWEEPS = auto()
     NARROW_BAND = auto()
     LEVELS = auto()
+    WIDE_BAND = auto()
 
 
 class _Level:
@@ -115,6 +116,8 @@ class LinearSystem:
         self._spend = spend
         self._top = _Level(matrix, _RESTART).eliminate_if_small()
         self._scales: Any = 1.0  # of the rows
+        if means is Means.WIDE_BAND and not self._top.exact:
+            self._try_wide_band()
         if means is not Means.SWEEPS and not self._top.exact:
             self._strengthen(try_band=means is Means.NARROW_BAND)
 
@@ -189,7 +192,7 @@ class LinearSystem:
         band = Elimination(matrix, reverse_cuthill_mckee(links))
         if band.entries <= _LARGEST_BAND:
             vars(self).pop("_transposed_top", None)
-            self._top.exact = band.factorise()
+            self.means, self._top.exact = Means.WIDE_BAND, band.factorise()
         return self._top.exact is not None
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from patchjit.models.equations import System
 from patchjit.progress import Progress
 
 HISTORY = np.dtype([("backups", np.int64), ("seconds", np.float64), ("residual", np.float64)])
@@ -36,6 +37,10 @@ class Ledger:
     @property
     def seconds(self) -> float:
         return time.perf_counter() - self._began
+
+    def is_nearly_spent(self, system: System) -> bool:
+        """Whether the budget, and not the arithmetic, may be what stopped a method."""
+        return self.remaining < system.n_pairs + 6 * system.n_states
 
     def enter(self, stage: str) -> None:
         if stage not in self.route:

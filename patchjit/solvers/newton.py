@@ -46,7 +46,7 @@ class Newton:
     def step(self, target: Target) -> bool:
         """Evaluate and improve, after a greedy sweep. Returns whether another step may help."""
         search, values, before = self._search, self._search.values, self._search.outstanding(target)
-        if search.nearly_exhausted:
+        if search.ledger.is_nearly_spent(search.system):
             return False
         linear = self._linearise()
         if self.changes:
@@ -84,7 +84,7 @@ class Newton:
 
     def _spend(self, backups: int) -> bool:
         self._search.ledger.spend(backups)
-        return not self._search.nearly_exhausted
+        return not self._search.ledger.is_nearly_spent(self._search.system)
 
     def _residuals(self, linear: LinearSystem, target: Target) -> tuple[Any, float, float]:
         """Those left to remove, the part common to all states, and the least that is allowed."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +17,11 @@ from patchjit.models.equations import System, Vector, start_states
 from patchjit.models.mdp import MDP
 from patchjit.solvers.certify import Certificate
 from patchjit.solvers.ledger import Ledger
+from patchjit.solvers.lingering import brackets
 from patchjit.solvers.proving import Attempt, Proof, by_default, first_target
 from patchjit.solvers.search import Search
 from patchjit.solvers.targets import Target
-from patchjit.solvers.tolerance import DEFAULT_RTOL, Tolerance, tolerance_of
+from patchjit.solvers.tolerance import Tolerance, has_converged, refuse_shortfall
 from patchjit.solvers.total import Reduction
 
 REMEDY = "use a discount below 1, a horizon (solve_horizon) or average reward (solve_average)"
@@ -31,10 +33,11 @@ class Request(NamedTuple):
     tolerance: Tolerance
     ledger: Ledger
     attempt: Attempt = by_default
-    start: Callable[[Reduction], Vector] | None = None
+    start: Callable[[Reduction], Vector] | None = None  # by default, zero
     warm: bool = False
     aim: Tolerance | None = None  # a finer tolerance to try for first
     own_target: Target | None = None  # at which the method is to stop, whatever the bounds
+    may_bracket: bool = True
 
 
 class Optimum(NamedTuple):
@@ -43,7 +46,7 @@ class Optimum(NamedTuple):
 
 
 def optimise(mdp: MDP, system: System, request: Request) -> Optimum:
-    """For a model's own system, or that of one of its chains."""
+    """For a model's own system, or one of its chains. Only what the start can reach is refused."""
     try:
         return _optimise(mdp, system, request)
     except ConvergenceError:
@@ -57,43 +60,63 @@ def optimise(mdp: MDP, system: System, request: Request) -> Optimum:
 
 
 def _optimise(mdp: MDP, system: System, request: Request) -> Optimum:
-    must_end = mdp.must_end and mdp.discount == 1
-    reduction = Reduction(system, signed(mdp, math.inf) if must_end else 0.0)
-    if mdp.discount == 1:
-        request.ledger.enter("graph")
-    rest = reduction.system
-    values = request.start(reduction) if request.start else np.zeros(rest.n_states)
-    if rest.n_terminal == rest.n_states:
-        nothing = Certificate(values, rest.equations.first_pair[:-1].copy(), values.copy())
-        certificate, complete = nothing, True
-    else:
-        proof = _prove(rest, values, request)
-        certificate, complete = proof.best, proof.is_complete
-        _clip(certificate.values, rest, reduction.prize)
-    certificate = reduction.lift(certificate)
-    if mdp.discount == 1 and not must_end:
-        _refuse_divergence(mdp, certificate.values[: mdp.n_states])
-    return Optimum(certificate, _judge(certificate, complete, rest, request))
+    undiscounted, ledger = mdp.discount == 1, request.ledger
+    if undiscounted:
+        ledger.enter("graph")
+    reduction = Reduction(system, signed(mdp, math.inf) if mdp.must_end else 0.0)
+    if undiscounted and not mdp.must_end and reduction.has_gainful_cycles:
+        _refuse_divergence(mdp, reduction.lift(_zero(reduction.system)).values[: mdp.n_states])
+    certificate, complete = _solve(reduction, request)
+    if request.own_target or ledger.is_nearly_spent(reduction.system):
+        return Optimum(certificate, complete and has_converged(certificate, request.tolerance))
+    if not (converged := has_converged(certificate, request.tolerance, complete)):
+        refuse_shortfall(certificate, request.tolerance)
+    return Optimum(certificate, converged)
 
 
-def _prove(system: System, values: Vector, request: Request) -> Proof:
-    ledger, proof = request.ledger, Proof(system, request.tolerance, request.ledger)
-    search = Search(system, values, ledger, request.warm)
-    if request.own_target:
-        proof.attempt(search, request.attempt, request.own_target, once=True)
-        return proof
-    target = first_target(system, request.aim or request.tolerance)
+def _zero(system: System) -> Certificate:
+    values, bounds = np.zeros((2, system.n_states))
+    return Certificate(values, system.equations.first_pair[:-1].copy(), bounds)
+
+
+def _solve(reduction: Reduction, request: Request) -> tuple[Certificate, bool]:
+    """The best certificate found, and whether it is all that was aimed for."""
+    system = reduction.system
+    values = request.start(reduction) if request.start else np.zeros(system.n_states)
+    if system.n_terminal == system.n_states:
+        return reduction.lift(_zero(system)), True
+    proof = Proof(system, request.tolerance, request.ledger)
     if values.any():
-        # A start far from the answer may drown it in rounding, or overflow.
+        # A start far from the answer may drown it in rounding, or overflow. Then zero is tried.
         with contextlib.suppress(ConvergenceError):
-            proof.attempt(search, request.attempt, target)
-            proof.refine()
-        if not proof.goes_on and proof.shortfall.digits < math.inf:
-            return proof
-        search = Search(system, np.zeros(system.n_states), ledger)
-    proof.attempt(search, request.attempt, target)
+            _prove(proof, Search(system, values, request.ledger, request.warm), request)
+        values = np.zeros(system.n_states)
+    if not proof.has_certificate or (proof.goes_on and not request.own_target):
+        _prove(proof, Search(system, values, request.ledger), request)
+    _clip(proof.best.values, system, reduction.prize)
+    return reduction.lift(proof.best), proof.is_complete
+
+
+def _prove(proof: Proof, search: Search, request: Request) -> None:
+    system, ledger = proof.system, proof.ledger
+    target = request.own_target or first_target(system, request.aim or request.tolerance)
+    proof.attempt(search, request.attempt, target, once=request.own_target is not None)
+    if request.own_target or not proof.goes_on:
+        return
+    lingers = system.equations.discount == 1 and system.has_choices and system.reward_range.any_zero
+    if lingers and request.may_bracket and proof.shortfall.factor > 1e3:
+        ledger.enter("bracket")
+        solve = partial(_solve_plainly, ledger)
+        with ledger.aside():
+            for bracket in brackets(system, proof.best.values, proof.tolerance, ledger, solve):
+                proof.offer(bracket)
+                if not proof.goes_on:
+                    break
     proof.refine()
-    return proof
+
+
+def _solve_plainly(ledger: Ledger, system: System, tolerance: Tolerance) -> Certificate:
+    return _solve(Reduction(system, -math.inf), Request(tolerance, ledger, may_bracket=False))[0]
 
 
 def _clip(values: Vector, system: System, prize: float | None) -> None:
@@ -113,33 +136,3 @@ def _refuse_divergence(mdp: MDP, values: Vector) -> None:
             f"the total {fault}: from {mdp.states.describe(state)} a policy can cycle for ever "
             f"{cycle}; {REMEDY}"
         )
-
-
-def _judge(certificate: Certificate, complete: bool, system: System, request: Request) -> bool:
-    """Whether the answer has converged. One that falls short is refused, if it had every chance.
-
-    Rounding may keep a small value short of a relative tolerance, but not the largest. With no
-    tolerance given, only bounds that prove no digit at all are refused.
-    """
-    tolerance, ledger = request.tolerance, request.ledger
-    if complete and tolerance == tolerance_of(None, None):
-        return True
-    values, _, bounds = certificate
-    bound, largest = float(bounds.max()), np.abs(values).max(where=np.isfinite(values), initial=0)
-    wanted = tolerance.absolute
-    if tolerance.relative < math.inf:
-        wanted = min(wanted, 2 * tolerance.relative * max(largest, 1e-280))
-    if request.own_target or ledger.remaining < system.n_pairs + 6 * system.n_states:
-        return complete and bound <= wanted
-    if bound <= wanted or (
-        complete and tolerance.absolute == math.inf and tolerance.relative > 1e-15
-    ):
-        return True
-    if tolerance == tolerance_of(None, None) and bound <= max(largest / 10, DEFAULT_RTOL):
-        return bound <= DEFAULT_RTOL
-    reason = (
-        f"the best bound is {bound:.2g}; raise {'tol' if wanted == tolerance.absolute else 'rtol'}"
-    )
-    if bound > largest / 10:
-        reason = "policies take too long to end for 64-bit floats; use a discount or a horizon"
-    raise ConvergenceError(f"cannot prove an error of {wanted:.2g}: {reason}")

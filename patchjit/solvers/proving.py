@@ -87,12 +87,16 @@ class Proof:
         self.shortfall = Shortfall(math.inf, math.inf)
 
     @property
+    def has_certificate(self) -> bool:
+        return self.shortfall.digits < math.inf
+
+    @property
     def is_complete(self) -> bool:
         return self.shortfall.digits == 0
 
     @property
     def goes_on(self) -> bool:
-        return not self.is_complete and self.ledger.remaining >= self.system.n_pairs
+        return not self.is_complete and not self.ledger.is_nearly_spent(self.system)
 
     def offer(self, certificate: Certificate) -> Shortfall:
         shortfall = shortfall_of(self.system, certificate, self.tolerance)

@@ -78,11 +78,6 @@ class Search:
         return self.ledger.remaining < self.system.n_pairs
 
     @property
-    def nearly_exhausted(self) -> bool:
-        """Whether the budget, and not the arithmetic, may be what stopped a method."""
-        return self.ledger.remaining < self.system.n_pairs + 6 * self.system.n_states
-
-    @property
     def call_budget(self) -> int:
         """The backups that one kernel call may make, leaving enough for a sweep after it."""
         affordable = self.ledger.remaining - self.system.n_pairs

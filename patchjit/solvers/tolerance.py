@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from patchjit.checks import positive_number
+from patchjit.errors import ConvergenceError
 from patchjit.kernel import kernel
 from patchjit.models.equations import ROUNDOFF, Equations, System, Vector
 from patchjit.solvers.backup import backup_size
@@ -37,6 +38,39 @@ def tolerance_of(tol: Any, rtol: Any) -> Tolerance:
     return Tolerance(
         absolute, (DEFAULT_RTOL if rtol is None else positive_number("rtol", rtol)) / 2
     )
+
+
+def _largest_allowed(certificate: Certificate, tolerance: Tolerance) -> float:
+    if tolerance.relative == math.inf:
+        return tolerance.absolute
+    return min(tolerance.absolute, max(2 * tolerance.relative * _largest(certificate), NEGLIGIBLE))
+
+
+def _largest(certificate: Certificate) -> float:
+    return float(np.abs(certificate.values).max(where=np.isfinite(certificate.values), initial=0))
+
+
+def has_converged(certificate: Certificate, tolerance: Tolerance, complete: bool = True) -> bool:
+    """Rounding may keep small values short of a relative tolerance, but not the largest.
+
+    ``complete`` says that every bound is within ``allowed_errors``.
+    """
+    if complete and tolerance.absolute == math.inf and tolerance.relative >= _FINEST:
+        return True
+    return bool(certificate.bounds.max() <= _largest_allowed(certificate, tolerance))
+
+
+def refuse_shortfall(certificate: Certificate, tolerance: Tolerance) -> None:
+    """Where the caller named no tolerance, only bounds that say next to nothing are refused."""
+    bound, allowed = certificate.bounds.max(), _largest_allowed(certificate, tolerance)
+    if bound > max(_largest(certificate) / 10, DEFAULT_RTOL):
+        reason = "policies take too long to end for 64-bit floats; use a discount or a horizon"
+    elif tolerance != tolerance_of(None, None):
+        option = "tol" if allowed == tolerance.absolute else "rtol"
+        reason = f"the best bound is {bound:.2g}; raise {option}"
+    else:
+        return
+    raise ConvergenceError(f"cannot prove an error of {allowed:.2g}: {reason}")
 
 
 def sizes_of(system: System, certificate: Certificate, tolerance: Tolerance) -> Vector:

@@ -42,6 +42,7 @@ class Reduction:
     def __init__(self, original: System, endless: float = 0.0) -> None:
         self.system = original
         self.prize: float | None = None  # if all rewards are shares of one, paid on ending
+        self.has_gainful_cycles = False
         self._steps: list[_Step] = []
         if original.equations.discount < 1:
             return
@@ -77,6 +78,7 @@ class Reduction:
 
     def _set_aside_gains(self) -> None:
         while cycles := endless_gains(self.system):
+            self.has_gainful_cycles = True
             self._set_aside_cycles(cycles.pairs, np.inf if cycles.are_sure else np.nan)
 
     def _set_aside_cycles(self, pairs: Mask, value: float) -> None:
