@@ -161,7 +161,7 @@ class LinearSystem:
         return left
 
     def _krylov(self, level: _Level, residual: Any, answer: Any, reduction: float) -> float:
-        size = _dot(residual, residual)
+        size = dot(residual, residual)
         enough, plain = reduction**2 * size, self.means is Means.SWEEPS
         for number in range(_MOST_STEPS):
             if not size > enough:
@@ -197,7 +197,7 @@ class LinearSystem:
 
 
 @kernel(reorder=True)
-def _dot(left: Any, right: Any) -> float:
+def dot(left: Any, right: Any) -> float:
     total = 0.0
     for row in range(len(left)):
         total += left[row] * right[row]
@@ -205,7 +205,7 @@ def _dot(left: Any, right: Any) -> float:
 
 
 @helper
-def _add(result: Any, factor: float, vector: Any) -> None:
+def add_multiple(result: Any, factor: float, vector: Any) -> None:
     for row in range(len(result)):
         result[row] += factor * vector[row]
 
@@ -216,15 +216,15 @@ def _descend(matrix: Matrix, directions: Any, newest: int, residual: Any, answer
     direction, image = directions[newest, 0], directions[newest, 1]
     matrices.multiply(matrix, direction, image)
     for older in range(newest):
-        overlap = _dot(directions[older, 1], image)
-        _add(direction, -overlap, directions[older, 0])
-        _add(image, -overlap, directions[older, 1])
-    length = np.sqrt(_dot(image, image))
+        overlap = dot(directions[older, 1], image)
+        add_multiple(direction, -overlap, directions[older, 0])
+        add_multiple(image, -overlap, directions[older, 1])
+    length = np.sqrt(dot(image, image))
     factor = 1 / length if length > 0 else 0.0
     for row in range(len(image)):
         direction[row] *= factor
         image[row] *= factor
-    distance = _dot(image, residual)
-    _add(answer, distance, direction)
-    _add(residual, -distance, image)
-    return _dot(residual, residual)
+    distance = dot(image, residual)
+    add_multiple(answer, distance, direction)
+    add_multiple(residual, -distance, image)
+    return dot(residual, residual)

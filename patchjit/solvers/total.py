@@ -90,15 +90,17 @@ class Reduction:
 
     def _settle_certainties(self) -> None:
         """The states that are worth exactly 0, and those that are sure of the whole prize."""
-        system, (values, chosen) = self.system, self._unsettled()
-        if system.reward_range.any_zero:
+        system, (lowest, highest, any_zero) = self.system, self.system.reward_range
+        one_sign = (lowest >= 0 or highest <= 0) and system.gross is None
+        values, chosen = self._unsettled()
+        if any_zero:
             system = system.replace(terminal=_worthless(system, chosen))
-        settled, (lowest, highest, _) = system.equations.terminal, system.reward_range
-        if (lowest >= 0 or highest <= 0) and system.gross is None:
-            self.prize = _prize_of(system)
+        settled = system.equations.terminal
+        if one_sign:
+            self.prize = _prize_of(system, 1.0 if highest > 0 else -1.0)
         if self.prize is not None:
             sure = _sure_of(self.prize, system, chosen)
-            values, settled = np.where(sure, self.prize, 0.0), settled | sure
+            values[sure], settled = self.prize, settled | sure
         if np.count_nonzero(settled) > self.system.n_terminal:
             self._settle(settled, values, chosen, values=values)
             if self.prize is not None:  # whose own error is now in the rewards
@@ -134,7 +136,7 @@ class Reduction:
     def lift(self, certificate: Certificate) -> Certificate:
         for step in reversed(self._steps):
             system, (_, group, origin) = step.system, step.rest
-            lifted = Certificate(step.values.copy(), step.chosen.copy(), np.empty(len(group)))
+            lifted = Certificate(step.values, step.chosen, np.empty(len(group)))
             error = 2 * system.equations.precision
             _lift(system.equations.first_pair, group, origin, error, certificate, lifted)
             if step.idle is not None:
@@ -181,9 +183,8 @@ def _worthless(system: System, chosen: NDArray[np.int64]) -> Mask:
     return ~valued
 
 
-def _prize_of(system: System) -> float | None:
+def _prize_of(system: System, sign: float) -> float | None:
     """The most that is paid for each unit of the chance to end, if nothing else is ever paid."""
-    sign = 1.0 if system.reward_range.highest > 0 else -1.0
     prize = _largest_payment(system.equations)
     if not 0 < prize < np.inf:
         return None
@@ -208,7 +209,7 @@ def _largest_payment(equations: Equations) -> float:
 
 def _sure_of(prize: float, system: System, chosen: NDArray[np.int64]) -> Mask:
     """The states that some policy, or for a cost every policy, takes surely to the whole prize."""
-    whole, missing = np.empty(system.n_pairs, np.bool_), np.zeros(system.n_states, np.bool_)
+    whole, missing = np.zeros(system.n_pairs, np.bool_), np.zeros(system.n_states, np.bool_)
     size = (system.n_states, system.work, None)
     run_blocks(_mark_whole, *size, system.equations, prize, whole, missing)
     if prize < 0:
@@ -225,9 +226,8 @@ def _mark_whole(
 ) -> None:
     """The pairs that pay the whole prize whenever they end, and the states with one that does not."""
     for state in range(uint64(first), uint64(stop)):
-        for pair in pairs_of(equations, state):
-            whole[pair] = False
-            if not equations.terminal[state]:
+        if not equations.terminal[state]:
+            for pair in pairs_of(equations, state):
                 due = prize * ending_chance(equations, pair)
                 whole[pair] = abs(equations.rewards[pair] - due) <= equations.precision * abs(due)
                 missing[state] |= not whole[pair]

@@ -45,21 +45,34 @@ class _Front(NamedTuple):
     fixed: int  # the ranks below this keep their values
 
 
-def _layers(search: Search) -> Layers:
-    """Every state, outward from where good policies lead: the ends, or else the best state."""
-    system = search.system
+def outward_order(search: Search) -> Layers:
+    """The terminal states, and then the others, outward from where good policies lead.
+
+    That is where rewards are paid, if some steps pay and none costs; or else the ends; or else
+    the best state.
+    """
+    system, ends = search.system, search.equations.terminal
+    lowest, highest, _ = system.reward_range
+
+    def search_all(roots: Any) -> Layers:
+        return search_back(system, roots, everywhere=True)
+
+    def from_rewards() -> Layers:
+        paying = np.unique(system.pair_state[system.equations.rewards > 0])
+        order, depth, _ = search_all(paying)
+        order = np.append(order[ends[order]], order[~ends[order]])
+        return Layers(order, np.where(ends, np.int32(0), depth + 1), system.n_terminal)
+
+    if lowest == 0 < highest and system.has_terminal:
+        return system.remembered("from rewards", from_rewards)
     if system.equations.discount == 1:
         return steps_to_end(system)
-
-    def search_all() -> Layers:
-        ends = system.equations.terminal.nonzero()[0]
-        return search_back(system, ends if len(ends) else [search.values.argmax()], everywhere=True)
-
-    return system.remembered("layers", search_all)
+    roots = ends.nonzero()[0] if system.has_terminal else [search.values.argmax()]
+    return system.remembered("outward", lambda: search_all(roots))
 
 
 def _new_front(search: Search, hold_roots: bool) -> _Front:
-    order, depth, roots = _layers(search)
+    order, depth, roots = outward_order(search)
     count, fixed = len(order), roots if hold_roots else 0
     rank, words = np.empty(count, np.uint32), np.zeros(count // 8 + 1, np.uint64)
     _invert(order, rank)

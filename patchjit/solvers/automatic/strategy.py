@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from patchjit.solvers.automatic.front import solve_outward, spread_edit, spread_outliers
-from patchjit.solvers.automatic.topological import solve_by_components
+from patchjit.solvers.automatic.front import outward_order, solve_outward, spread_edit, spread_outliers
+from patchjit.solvers.automatic.topological import solve_by_components, sweep_in_order
 from patchjit.solvers.newton import Newton, approach_by_discounts, may_linger, policy_iteration
 from patchjit.solvers.search import Search
 from patchjit.solvers.targets import Target
@@ -33,7 +33,7 @@ def converge(search: Search, target: Target) -> None:
 
 def converge_as_one(search: Search, target: Target) -> None:
     """For a model that is all, or mostly, one strongly connected component."""
-    for stage in (_work_outward, sweep_while_fast, _iterate_policies, _last_resorts):
+    for stage in (_work_outward, sweep_while_fast, _sweep_in_place, _iterate_policies, _last_resorts):
         if not search.finished(target):
             stage(search, target)
 
@@ -74,6 +74,15 @@ def sweep_while_fast(search: Search, target: Target) -> None:
             if outlook > search.wanted(target) or spent > 3 * affordable + least:
                 return
         search.iterate(target, max(least, int(status["effort"]) + 1))
+
+
+def _sweep_in_place(search: Search, target: Target) -> None:
+    if _is_sparse(search) and search.system.work < 2**31:
+        search.ledger.enter("Gauss-Seidel")
+        order = outward_order(search).order[search.system.n_terminal :]
+        search.values[:] = search.estimate()
+        sweep_in_order(search, target, order)
+        search.sweep()
 
 
 def _iterate_policies(search: Search, target: Target) -> None:

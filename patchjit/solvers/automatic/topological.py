@@ -1,95 +1,141 @@
 """Solve one strongly connected component at a time, each after those that it leads to.
 
-A state on no cycle takes one backup. A cycle is swept by itself, in the order of the search that
-found it, and handed to another strategy if that is slow.
+A state on no cycle takes one backup. A cycle is swept by itself, and handed to another strategy if
+that is slow, or if no order of its states would help.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int64, uint64
+from numba import uint64
 
 from patchjit.graphs.components import Components, strong_components
 from patchjit.graphs.quotient import OUTSIDE, part_of
-from patchjit.kernel import helper, kernel
-from patchjit.models.equations import Equations, entries_of, pairs_of
+from patchjit.kernel import kernel
+from patchjit.models.equations import Equations, System, entries_of, pairs_of
+from patchjit.solvers.automatic.gauss_seidel import SLOW, SOLVED, Packed, new_packed, work_on
 from patchjit.solvers.backup import best_on_leaving
 from patchjit.solvers.search import Search, Strategy
-from patchjit.solvers.targets import Target, allowed_in
+from patchjit.solvers.targets import Target
 
-_LARGE = 10_000  # states; a component of more is sampled before it is swept
-_SAMPLE = 256  # states
-_TANGLED = 0.25  # the share of transitions against the order, from which sweeps gain little by it
-_FEWEST_SWEEPS = 150  # about what another strategy costs on a large component
-_HANDOVER_WORK = 1_000_000  # backups; and on a small one
+_SAMPLED = 200  # states; the order within a smaller component matters little
+_SAMPLE = 200  # states
+_LARGE = 2000  # states
+_TANGLED = 0.25  # the share of steps against the order, from which sweeps gain little by it
 _FIRST_PART, _LARGEST_PART = 64, 16_384  # states handed over at once, at least
-_MARGIN = 0.5  # of the residual allowed
 
-_PROGRESS = np.dtype(
-    [
-        ("component", np.int64),  # the next to solve
-        ("sweeps", np.int64),  # made of it so far
-        ("earlier", np.float64),  # its excess when half as many were made
-        ("backups", np.int64),
-    ]
-)
+
+class _Plan(NamedTuple):
+    components: Components
+    tangled: list[int]  # the large components that are not to be swept
 
 
 def solve_by_components(search: Search, target: Target, strategy: Strategy) -> bool:
     """False, with nothing done, if the model is mostly one tangled component."""
-    components = strong_components(search.system)
-    first, tangled = components.first, _tangled(search, components)
-    if any(2 * (first[c + 1] - first[c]) > len(components.order) for c in tangled):
+    system = search.system
+    (order, first), tangled = plan = system.remembered("plan", lambda: _plan(system))
+    if any(2 * (first[c + 1] - first[c]) > len(order) for c in tangled):
         return False
     search.ledger.enter("components")
-    search.residual, record = np.inf, np.zeros(1, _PROGRESS)
-    progress, count, least = record[0], len(first) - 1, _FIRST_PART
-    group = None
-    while (at := int(progress["component"])) < count and search.call_budget > 0:
+    at, count, least, group = 0, len(first) - 1, _FIRST_PART, None
+    packed = _room_for(system, plan)
+    while at < count and search.call_budget > 0:
         stop = next((c for c in tangled if c >= at), count)
-        arguments = (search.values, search.warm, record, stop, search.call_budget)
-        slow = at == stop or _sweep_components(search.equations, target, components, *arguments)
-        search.ledger.spend(progress["backups"])
-        progress["backups"] = 0
-        if slow:
+        at, slow = _sweep(search, target, plan.components, packed, at, stop, search.warm)
+        if slow or at in tangled:
             # Ever larger parts keep the number of handovers small.
-            at = int(progress["component"])
             stop = min(int(first.searchsorted(first[at] + least)), count)
-            group = np.full(len(search.values), OUTSIDE, np.int32) if group is None else group
-            states = np.sort(components.order[first[at] : first[stop]])
-            _hand_over(search, target, states, group, strategy)
-            progress["component"], progress["sweeps"] = stop, 0
-            least = min(2 * least, _LARGEST_PART)
+            group = np.full(system.n_states, OUTSIDE, np.int32) if group is None else group
+            _hand_over(search, target, np.sort(order[first[at] : first[stop]]), group, strategy)
+            at, least = stop, min(2 * least, _LARGEST_PART)
     return True
 
 
-def _tangled(search: Search, components: Components) -> list[int]:
-    order, first = components
-    large = np.flatnonzero(np.diff(first) > _LARGE).tolist() if len(order) > _LARGE else []
-    if not large:
-        return []
-    place = np.full(len(search.values), -1, np.int32)
-    place[order] = np.arange(len(order), dtype=np.int32)
+def sweep_in_order(search: Search, target: Target, order: Any) -> None:
+    """Treat all states as one component, for as long as that is quick."""
+    whole = Components(order, np.array([0, len(order)], np.int32))
+    packed, at, slow = _room_for(search.system, _Plan(whole, [])), 0, False
+    while not (at or slow) and search.call_budget > 0:
+        at, slow = _sweep(search, target, whole, packed, 0, 1, True)
 
-    def share(component: int) -> float:
-        members = order[first[component] : first[component + 1]]
-        return _retreating(search.equations, members[:: len(members) // _SAMPLE].copy(), place)
 
-    return [component for component in large if share(component) > _TANGLED]
+def _sweep(
+    search: Search,
+    target: Target,
+    components: Components,
+    packed: Packed,
+    at: int,
+    stop: int,
+    warm: bool,
+) -> tuple[int, bool]:
+    search.residual = np.inf
+    arguments = (search.values, warm, packed, at, stop, search.call_budget)
+    at, slow, backups = _sweep_components(search.equations, target, components, *arguments)
+    search.ledger.spend(backups)
+    return at, slow
+
+
+def _room_for(system: System, plan: _Plan) -> Packed:
+    skipped = np.array([*plan.tangled, -1])
+    return new_packed(system, *_largest(system.equations, plan.components, skipped))
 
 
 @kernel
-def _retreating(equations: Equations, states: Any, place: Any) -> float:
-    against, total = 0.0, 0.0
-    for state in states:
+def _largest(equations: Equations, components: Components, skipped: Any) -> tuple[int, int]:
+    """The most states, and the most pairs, of a component that has a cycle and is not skipped."""
+    (order, first), states, pairs, passed = components, 0, 0, 0
+    for component in range(len(first) - 1):
+        if component == skipped[passed]:
+            passed += 1
+        elif first[component + 1] - first[component] > 1:
+            own = 0
+            for state in order[first[component] : first[component + 1]]:
+                own += len(pairs_of(equations, state))
+            states, pairs = max(states, first[component + 1] - first[component]), max(pairs, own)
+    return states, pairs
+
+
+def _plan(system: System) -> _Plan:
+    """Put each larger component in the order of the search, or of its numbers, rising or falling."""
+    order, first = strong_components(system)
+    sampled = np.flatnonzero(np.diff(first) > _SAMPLED) if len(order) - len(first) > _SAMPLED else ()
+    if not len(sampled):
+        return _Plan(Components(order, first), [])
+    order, tangled = order.copy(), []
+    place = np.full(system.n_states, -1, np.int32)
+    for component in map(int, sampled):
+        members = order[first[component] : first[component + 1]]
+        searched, rising, falling = _steps_against(system.equations, members, place)
+        least = min(searched, rising, falling)
+        is_dense = len(members) * system.work >= 2**31 * system.n_states
+        if len(members) > _LARGE and (least > _TANGLED or is_dense):
+            tangled.append(component)
+        elif least < searched:
+            members[:] = np.sort(members)[:: 1 if rising == least else -1]
+    return _Plan(Components(order, first), tangled)
+
+
+@kernel
+def _steps_against(equations: Equations, members: Any, place: Any) -> tuple[float, float, float]:
+    """The chance that a step leads to a member yet to be swept, in each of the three orders."""
+    for index in range(len(members)):
+        place[members[index]] = index
+    searched, rising, falling, total = 0.0, 0.0, 0.0, 0.0
+    for index in range(0, len(members), len(members) // _SAMPLE):
+        state = members[index]
         for pair in pairs_of(equations, state):
             total += 1
             for entry in entries_of(equations, pair):
-                later = place[equations.successors[entry]] > place[state]
-                against += equations.probabilities[entry] * later
-    return against / total
+                successor, weight = equations.successors[entry], equations.probabilities[entry]
+                if place[successor] >= 0:
+                    searched += weight * (place[successor] > index)
+                    rising += weight * (successor > state)
+                    falling += weight * (successor < state)
+    for state in members:
+        place[state] = -1
+    return searched / total, rising / total, falling / total
 
 
 def _hand_over(search: Search, target: Target, states: Any, group: Any, strategy: Strategy) -> None:
@@ -110,60 +156,22 @@ def _sweep_components(
     components: Components,
     values: Any,
     warm: bool,
-    record: Any,
+    packed: Packed,
+    at: int,
     stop: int,
     budget: int,
-) -> bool:
-    """Work up to a component, or for a budget. Returns whether the one in hand is too slow."""
-    (order, first), progress = components, record[0]
-    component, sweeps, backups, slow = progress.component, progress.sweeps, 0, False
-    while component < stop and backups < budget and not slow:
-        members = order[first[uint64(component)] : first[uint64(component + 1)]]
+) -> tuple[int, bool, int]:
+    """Returns the component that it got to, whether that one is slow, and the backups made."""
+    (order, first), backups, outcome = components, 0, SOLVED
+    while at < stop and backups < budget and outcome == SOLVED:
+        members = order[first[uint64(at)] : first[uint64(at + 1)]]
         if len(members) == 1:
             state = uint64(members[0])
             values[state], _ = best_on_leaving(equations, state, values, order, -1, 0.0)
-            component, backups = component + 1, backups + len(pairs_of(equations, state))
-            continue
-        if sweeps == 0 and not warm:
-            _start_level(equations, members, values)
-        excess, work = _sweep(equations, target, members, values)
-        sweeps, backups = sweeps + 1, backups + work
-        if excess <= _MARGIN:
-            component, sweeps = component + 1, 0
-        elif sweeps & (sweeps - 1) == 0:
-            limit = _FEWEST_SWEEPS + _HANDOVER_WORK // work
-            outlook = excess * (excess / progress.earlier) ** (2 * (limit - sweeps) / sweeps)
-            slow = sweeps >= limit or (8 * sweeps >= limit and not outlook <= _MARGIN)
-            progress.earlier = excess
-    progress.component, progress.sweeps, progress.backups = component, sweeps, backups
-    return slow
-
-
-@helper
-def _start_level(equations: Equations, members: Any, values: Any) -> None:
-    """Give every member the value nearest 0 of those that the component leads to."""
-    for state in members:
-        values[state] = np.inf
-    level = np.inf
-    for state in members:
-        for pair in pairs_of(equations, state):
-            for entry in entries_of(equations, pair):
-                value = values[equations.successors[entry]]
-                level = value if abs(value) < abs(level) else level
-    for state in members:
-        values[state] = level if level < np.inf else 0.0
-
-
-@helper
-def _sweep(equations: Equations, target: Target, members: Any, values: Any) -> tuple[float, int]:
-    """Returns the largest change, as a multiple of the residual allowed, and the backups made."""
-    excess, backups = 0.0, 0
-    for member in members:
-        state = uint64(member)
-        value, _ = best_on_leaving(equations, state, values, members, -1, 0.0)
-        change, values[state] = abs(value - values[state]), value
-        allowed = max(allowed_in(target, state, value), equations.precision * abs(value))
-        if change > excess * allowed:
-            excess = change / allowed
-        backups += int64(len(pairs_of(equations, state)))
-    return excess, backups
+            backups += len(pairs_of(equations, state))
+        else:
+            packed.progress[0].backups = 0
+            outcome = work_on(equations, target, members, values, warm, packed, budget - backups)
+            backups += packed.progress[0].backups
+        at += outcome == SOLVED
+    return at, outcome == SLOW, backups
