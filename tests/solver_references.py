@@ -36,6 +36,24 @@ def random_model(seed, most_states=6, most_actions=4, rewards=(-2, -1, 0, 0, 1, 
     return P / P.sum(axis=2, keepdims=True), R
 
 
+def uneven_model(seed, discount, most_states=7):
+    """Rewards and chances of very different sizes. Every policy ends, in the last state."""
+    rng = np.random.default_rng(seed)
+    states, actions = rng.integers(2, most_states + 1), rng.integers(1, 4)
+    P = np.zeros((states, actions, states))
+    for state, action in np.ndindex(states - 1, actions):
+        successors = [rng.integers(state + 1, states), *rng.integers(0, states, rng.integers(3))]
+        weights = [1.0, *10 ** rng.choice([0.3, 0, -1, -8, -20], len(successors) - 1)]
+        np.add.at(P[state, action], successors, weights)
+    sizes = 10 ** rng.choice([0.0, 0, 0, 1, 9, -12], (states, actions)) * 10.0 ** rng.integers(
+        -30, 30
+    )
+    signs = rng.choice([[1, 0, 0], [-1, 0, 0], [-1, -1, -1], [1, -1, 0]])
+    R = rng.choice(signs, sizes.shape) * sizes * rng.uniform(1, 2, sizes.shape)
+    P[-1, :, -1], R[-1] = 1, 0
+    return dense(P / P.sum(axis=2, keepdims=True), R, discount)
+
+
 def dense(P, R, discount, **options):
     return pj.MDP.from_arrays(P, R, discount=discount, layout="sas", **options)
 

@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import uint64
 from numpy.typing import NDArray
 
-from patchjit.checks import SUM_TOLERANCE
+from patchjit.checks import SUM_TOLERANCE, frozen
 from patchjit.errors import ModelError
+from patchjit.kernel import kernel
 from patchjit.models.mdp import MDP
 
 
@@ -123,7 +125,13 @@ def actions_of(mdp: MDP, chosen: NDArray[np.int64]) -> NDArray[np.int64]:
     first, chosen = mdp.first_pair, chosen[: mdp.n_states]
     if mdp.listed_actions is None:
         return chosen - first[:-1]
-    actions = np.zeros(mdp.n_states, np.int64)
-    acting = first[1:] > first[:-1]
-    actions[acting] = mdp.listed_actions[chosen[acting]]
+    actions = np.empty(mdp.n_states, np.int64)
+    _look_up_actions(first, mdp.listed_actions, frozen(chosen), actions)
     return actions
+
+
+@kernel
+def _look_up_actions(first_pair: Any, listed: Any, chosen: Any, actions: Any) -> None:
+    for state in range(len(actions)):
+        acts = first_pair[state + 1] > first_pair[state]
+        actions[state] = listed[uint64(chosen[state])] if acts else 0

@@ -15,8 +15,8 @@ from patchjit.models.builders.build import build_mdp
 from patchjit.models.export import transitions_of
 from patchjit.models.mdp import MDP
 from patchjit.patching.repair.results import Overrides, Repair
-from patchjit.solvers.results import AverageSolution, Evaluation, HorizonSolution, Solution
 from patchjit.solvers.ledger import HISTORY
+from patchjit.solvers.results import AverageSolution, Evaluation, HorizonSolution, Solution
 
 
 class Array(NamedTuple):
@@ -142,7 +142,14 @@ KINDS = {
         parts=_model_parts,
     ),
     "Evaluation": Kind(
-        Evaluation, {"mdp": MDP, "values": _VALUES, "error_bounds": _VALUES, "horizon": int | None, "route": tuple},
+        Evaluation,
+        {
+            "mdp": MDP,
+            "values": _VALUES,
+            "error_bounds": _VALUES,
+            "horizon": int | None,
+            "route": tuple,
+        },
     ),
     "Solution": Kind(
         Solution,

@@ -9,7 +9,7 @@ from numba import int64, uint64
 from numpy.typing import NDArray
 
 from patchjit.checks import frozen
-from patchjit.kernel import kernel
+from patchjit.kernel import either, kernel
 from patchjit.kernel.threads import run_blocks
 from patchjit.models.equations import Equations, Mask, System, entries_of, pairs_of
 
@@ -121,13 +121,24 @@ def make_proper(system: System, chosen: NDArray[np.int64]) -> None:
         steer(system, stuck[system.pair_state], steps_to_end(system).depth, chosen)
 
 
-def steer(system: System, allowed: Mask, depth: Any, chosen: NDArray[np.int64]) -> None:
-    """Give each state that has an allowed pair one of them.
+def choose_first(system: System, allowed: Mask, chosen: NDArray[np.int64]) -> None:
+    """Give each state that has an allowed pair the first of them."""
+    _choose_first(system.pair_state, allowed, chosen)
 
-    Of those that can lead to a lesser depth, it is the one whose mean depth is least. Failing
-    that, or with no depths, it is the first.
+
+@kernel
+def _choose_first(owner: Any, allowed: Any, chosen: Any) -> None:
+    for step in range(len(owner)):
+        pair = uint64(len(owner) - 1 - step)
+        state = uint64(owner[pair])
+        chosen[state] = either(allowed[pair], int64(pair), chosen[state])
+
+
+def steer(system: System, allowed: Mask, depth: Any, chosen: NDArray[np.int64]) -> None:
+    """Give each state with a depth above 0 an allowed pair that can lead to a lesser depth.
+
+    Of those, it is the one whose mean depth is least, so that the way is short as well as sure.
     """
-    depth = np.zeros(0, np.int32) if depth is None else depth
     run_blocks(_steer, system.n_states, system.work, None, system.equations, allowed, depth, chosen)
 
 
@@ -136,23 +147,21 @@ def _steer(
     first: int, stop: int, equations: Equations, allowed: Any, depth: Any, chosen: Any
 ) -> None:
     for state in range(uint64(first), uint64(stop)):
-        least, best, pairs = np.inf, -1, pairs_of(equations, state)
-        compares = len(depth) > 0 and depth[state] > 0 and len(pairs) > 1
-        for pair in pairs:
-            if not allowed[pair]:
+        own, least = depth[state], np.inf
+        if own <= 0:
+            continue
+        for pair in pairs_of(equations, state):
+            if len(allowed) and not allowed[pair]:
                 continue
-            best = int64(pair) if best < 0 else best
-            if not compares:
-                break
             nearer, mean = False, 0.0
             for entry in entries_of(equations, pair):
                 after, weight = depth[equations.successors[entry]], equations.probabilities[entry]
-                nearer |= (after >= 0) & (after < depth[state]) & (weight > 0)
+                nearer |= (after >= 0) & (after < own) & (weight > 0)
                 mean += weight * (after if after >= 0 else len(depth))
-            if nearer and mean < least:
-                least, best = mean, int64(pair)
-        if best >= 0:
-            chosen[state] = best
+            if nearer & (mean < least):
+                least, chosen[state] = mean, pair
+                if mean <= own - 1:  # none can do better
+                    break
 
 
 def withdraw(system: System, kept: Mask, lost: Mask) -> None:
@@ -160,27 +169,29 @@ def withdraw(system: System, kept: Mask, lost: Mask) -> None:
 
     A state with no kept pair is lost, unless it is terminal. Lost and terminal states keep none.
     """
-    remaining, stack = np.empty((2, system.n_states), np.int32)
-    count, any_kept = _count_kept(system.equations, kept, lost, remaining, stack)
+    remaining, queue = np.zeros(system.n_states, np.int32), np.empty(system.n_states, np.int32)
+    arrays = (system.pair_state, kept, lost, remaining, queue)
+    count, any_kept = _count_kept(system.equations.terminal, *arrays)
     if count and any_kept:
-        _withdraw(*system.inverse, system.pair_state, kept, lost, remaining, stack, count)
+        _withdraw(*system.inverse, *arrays, count)
 
 
 @kernel
 def _count_kept(
-    equations: Equations, kept: Any, lost: Any, remaining: Any, stack: Any
+    terminal: Any, owner: Any, kept: Any, lost: Any, remaining: Any, queue: Any
 ) -> tuple[int, bool]:
-    count, any_kept = 0, False
-    for state in range(len(lost)):
-        own, keeps = 0, not (lost[state] | equations.terminal[state])
-        for pair in pairs_of(equations, state):
-            kept[pair] &= keeps
-            own += kept[pair]
-        lost[state] |= keeps & (own == 0)
-        remaining[state], stack[uint64(count)] = own, state
-        count += lost[state]
-        any_kept |= own > 0
-    return count, any_kept
+    own, last, total = 0, uint64(0), 0
+    for pair in range(len(owner)):
+        state = uint64(owner[pair])
+        keeps = kept[pair] = kept[pair] & ~(lost[state] | terminal[state])
+        own, last, total = own * (state == last) + keeps, state, total + keeps
+        remaining[state] = own
+    count = 0
+    for index in range(len(lost)):
+        lost[index] |= (remaining[index] == 0) & ~terminal[index]
+        queue[uint64(count)] = index
+        count += lost[index]
+    return count, total > 0
 
 
 @kernel

@@ -17,6 +17,8 @@ from patchjit.models import graph
 from patchjit.models.mdp import MDP
 
 ROUNDOFF = 2.0**-53  # the relative error of one floating-point operation
+_SPARSE = 48  # transitions a state; up to here, searching the graph is cheap beside solving
+_AHEAD = 6  # states between asking for one and reading it
 
 Mask = NDArray[np.bool_]
 Vector = NDArray[np.float64]
@@ -70,6 +72,7 @@ class System:
         self.has_terminal = self.n_terminal > 0
         self.row_length = max(1.0, equations.n_transitions / max(self.n_pairs, 1))  # on average
         self.work = equations.n_transitions + self.n_states  # of a sweep of every pair
+        self.is_sparse = self.work <= _SPARSE * self.n_states
         self._find_predecessors = predecessors
         self._of_rows: dict[str, Any] = {}
         self._of_graph: dict[str, Any] = {}
@@ -222,6 +225,22 @@ def prefetch_row(equations: Equations, pair: int) -> None:
         prefetch(equations.probabilities, entry)
         prefetch(equations.successors, entry)
         entry += 8
+
+
+@helper(inline=True)
+def prefetch_states(equations: Equations, order: Any, place: int) -> None:
+    """Start loading the states that follow in some order: each array a little before the next."""
+    if place + 3 * _AHEAD < len(order):
+        first, last = equations.first_pair, len(equations.rewards) - 1
+        prefetch(first, order[uint64(place + 3 * _AHEAD)])
+        pair = first[order[uint64(place + 2 * _AHEAD)]]
+        prefetch(equations.rewards, pair)
+        prefetch(equations.row_start, pair)
+        prefetch(equations.row_stop, pair)
+        entry = equations.row_start[uint64(min(first[order[uint64(place + _AHEAD)]], last))]
+        prefetch(equations.successors, entry)
+        prefetch(equations.probabilities, entry)
+        prefetch(equations.probabilities, entry + 8)
 
 
 @kernel

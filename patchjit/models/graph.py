@@ -9,7 +9,7 @@ from numba import uint64
 from numpy.typing import NDArray
 
 from patchjit.checks import frozen, index_type
-from patchjit.kernel import kernel
+from patchjit.kernel import helper, kernel
 from patchjit.kernel.threads import run_blocks
 
 NEVER_ENDED = frozen(np.zeros(0, np.bool_))
@@ -48,15 +48,14 @@ def find_ends(first_pair: Any, rewards: Any, rows: Rows) -> NDArray[np.bool_]:
 @kernel
 def _mark_ends(first: int, stop: int, first_pair: Any, rewards: Any, rows: Rows, ends: Any) -> None:
     for state in range(first, stop):
+        pair, last = uint64(first_pair[uint64(state)]), uint64(first_pair[uint64(state + 1)])
         idle = True
-        pair = first_pair[state]
-        while idle and pair < first_pair[state + 1]:
-            idle = rewards[pair] == 0
-            entry = rows.start[pair]
-            while idle and entry < rows.stop[pair]:
+        while idle and pair < last:
+            entry, idle = uint64(rows.start[pair]), rewards[pair] == 0
+            while idle and entry < uint64(rows.stop[pair]):
                 idle = rows.successors[entry] == state or rows.probabilities[entry] == 0
-                entry += 1
-            pair += 1
+                entry += uint64(1)
+            pair += uint64(1)
         ends[state] = idle
 
 
@@ -127,18 +126,28 @@ def _scatter(
     first: int, stop: int, rows: Rows, groups: Any, latest: Any, cursor: Any, sources: Any
 ) -> None:
     """Advance each successor's cursor once for each group. With no ``sources``, only count."""
+    if len(groups) == 0:
+        for pair in range(first, stop):
+            _scatter_row(rows, uint64(pair), pair, latest, cursor, sources)
+        return
     for group in range(first, stop):
-        low, high = (groups[group], groups[group + 1]) if len(groups) else (group, group + 1)
-        for pair in range(uint64(low), uint64(high)):
-            for entry in range(uint64(rows.start[pair]), uint64(rows.stop[pair])):
-                state = rows.successors[entry]
-                if len(rows.ended) > 0 and rows.ended[entry]:
-                    state = np.uint32(len(latest) - 1)
-                if latest[state] != group and rows.probabilities[entry] > 0:
-                    latest[state] = group
-                    if len(sources) > 0:
-                        sources[uint64(cursor[state])] = group
-                    cursor[state] += 1
+        for row in range(uint64(groups[group]), uint64(groups[group + 1])):
+            _scatter_row(rows, row, group, latest, cursor, sources)
+
+
+@helper(inline=True)
+def _scatter_row(rows: Rows, row: Any, group: int, latest: Any, cursor: Any, sources: Any) -> None:
+    entry, stop = uint64(rows.start[row]), uint64(rows.stop[row])
+    while entry < stop:
+        state = rows.successors[entry]
+        if len(rows.ended) > 0 and rows.ended[entry]:
+            state = np.uint32(len(latest) - 1)
+        if latest[state] != group and rows.probabilities[entry] > 0:
+            latest[state] = group
+            if len(sources) > 0:
+                sources[uint64(cursor[state])] = group
+            cursor[state] += 1
+        entry += uint64(1)
 
 
 @kernel

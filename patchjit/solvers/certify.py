@@ -91,7 +91,7 @@ def _drift(equations: Equations, state: Any, pair: Any, values: Any) -> tuple[fl
         moves |= (weight > 0) & (rise != 0)
     faded = (1 - equations.discount) * own
     size = equations.discount * size + abs(faded)
-    if moves | ((own != 0) & (equations.discount < 1)):
+    if (moves & (equations.discount > 0)) | ((own != 0) & (equations.discount < 1)):
         size = max(size, UNDERFLOW / ROUNDOFF)
     return equations.discount * mean - faded, size
 

@@ -47,7 +47,9 @@ def brackets(
         best = solve(merged.system, finer)
         with np.errstate(invalid="ignore"):
             above = (best.values + best.bounds)[merged.group] - earned.values
-        bounds = np.maximum(above, earned.bounds) * (1 + 1e-9) + 4 * ROUNDOFF * np.abs(earned.values)
+        bounds = np.maximum(above, earned.bounds) * (1 + 1e-9) + 4 * ROUNDOFF * np.abs(
+            earned.values
+        )
         bounds[system.equations.terminal] = 0
         if np.isfinite(bounds).all():
             yield Certificate(earned.values, chosen, bounds)

@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from patchjit.graphs.reachability import can_reach
+from patchjit.graphs.reachability import can_reach, steps_to_end
 from patchjit.models.equations import ROUNDOFF, System, Vector
 from patchjit.solvers.automatic.strategy import converge
 from patchjit.solvers.certify import (
@@ -26,6 +26,7 @@ from patchjit.solvers.certify import (
 )
 from patchjit.solvers.ledger import Ledger
 from patchjit.solvers.search import Search
+from patchjit.solvers.sweeps import typical
 from patchjit.solvers.targets import Target
 from patchjit.solvers.tolerance import (
     Shortfall,
@@ -67,7 +68,10 @@ def first_target(system: System, tolerance: Tolerance) -> Target:
     )
     if tolerance.relative == math.inf:
         if costs and not discounted:
-            return Target(min(0.1 * costs.cost, tolerance.absolute / 100))
+            # The bound counts the steps that a value would pay for at the least cost.
+            usual = -typical(system.equations.rewards) * 2 * steps_to_end(system).depth.max()
+            steps = (costs.prize + max(usual, costs.cost)) / costs.cost
+            return Target(min(0.1 * costs.cost, tolerance.absolute / max(steps, 10)))
         return Target(0.98 * share * tolerance.absolute)
     relative = 0.98 * min(tolerance.relative, 0.1)
     of_least = relative * share * discounted
@@ -193,5 +197,6 @@ def _exactly_zero(system: System, values: Vector, needs: Vector) -> Vector:
     """The states from which no pair that may be best leads to any value or residual."""
     inexact = values != 0
     inexact[system.pair_state[needs > 0]] = True
-    contending = system.keeping((needs >= 0) & ~inexact[system.pair_state])
+    leads_on = (needs >= 0) & (system.equations.discount > 0)
+    contending = system.keeping(leads_on & ~inexact[system.pair_state])
     return system.equations.terminal | ~can_reach(contending, inexact)

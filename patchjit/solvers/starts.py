@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from patchjit.checks import as_vector, signed
 from patchjit.errors import ModelError
-from patchjit.graphs.reachability import steer, steps_to_end
+from patchjit.graphs.reachability import EVERY_PAIR, steer, steps_to_end
 from patchjit.models.equations import System, Vector
 from patchjit.models.mdp import MDP
 from patchjit.solvers.automatic.strategy import converge
@@ -108,5 +108,5 @@ def _floor(system: System, ledger: Ledger) -> Any:
 def proper_choices(system: System) -> NDArray[np.int64]:
     """A pair for each state, which leads to an end if any does."""
     chosen, depth = system.equations.first_pair[:-1].copy(), steps_to_end(system).depth
-    steer(system, np.ones(system.n_pairs, np.bool_), depth, chosen)
+    steer(system, EVERY_PAIR, depth, chosen)
     return chosen

@@ -14,10 +14,17 @@ from numpy.typing import NDArray
 
 from patchjit.graphs.end_components import end_components, surely_ending
 from patchjit.graphs.quotient import Quotient, quotient
-from patchjit.graphs.reachability import can_reach, search_back, steer, steps_to_end, withdraw
+from patchjit.graphs.reachability import (
+    EVERY_PAIR,
+    can_reach,
+    choose_first,
+    search_back,
+    steer,
+    steps_to_end,
+    withdraw,
+)
 from patchjit.kernel import kernel
-from patchjit.kernel.threads import run_blocks
-from patchjit.models.equations import Equations, Mask, System, Vector, pairs_of
+from patchjit.models.equations import Equations, Mask, System, Vector
 from patchjit.solvers.backup import ending_chance
 from patchjit.solvers.certify import Certificate
 from patchjit.solvers.cycles import endless_gains
@@ -84,22 +91,27 @@ class Reduction:
     def _set_aside_cycles(self, pairs: Mask, value: float) -> None:
         system, (values, chosen) = self.system, self._unsettled()
         depth = search_back(system, np.unique(system.pair_state[pairs])).depth
-        steer(system, pairs | (depth[system.pair_state] > 0), depth, chosen)
+        choose_first(system, pairs, chosen)
+        steer(system, EVERY_PAIR, depth, chosen)
         values[depth >= 0] = value
         self._settle(depth >= 0, values, chosen)
 
     def _settle_certainties(self) -> None:
         """The states that are worth exactly 0, and those that are sure of the whole prize."""
         system, (lowest, highest, any_zero) = self.system, self.system.reward_range
-        one_sign = (lowest >= 0 or highest <= 0) and system.gross is None
-        values, chosen = self._unsettled()
+        (values, chosen), depth = self._unsettled(), None
         if any_zero:
-            system = system.replace(terminal=_worthless(system, chosen))
+            worthless, depth = _worthless(system, chosen)
+            system = system.replace(terminal=worthless)
+        if system.n_terminal - self.system.n_terminal > system.n_states // 2:
+            # Copying the few that are left is quicker than searching among the many.
+            self._settle(system.equations.terminal, values, chosen)
+            system, (values, chosen), depth = self.system, self._unsettled(), None
         settled = system.equations.terminal
-        if one_sign:
+        if (lowest >= 0 or highest <= 0) and system.gross is None:
             self.prize = _prize_of(system, 1.0 if highest > 0 else -1.0)
         if self.prize is not None:
-            sure = _sure_of(self.prize, system, chosen)
+            sure = _sure_of(self.prize, system, depth, chosen)
             values[sure], settled = self.prize, settled | sure
         if np.count_nonzero(settled) > self.system.n_terminal:
             self._settle(settled, values, chosen, values=values)
@@ -110,7 +122,7 @@ class Reduction:
         system, (values, chosen) = self.system, self._unsettled()
         idle, head = end_components(system, system.equations.rewards == 0)
         if idle.any():
-            steer(system, idle, None, chosen)
+            choose_first(system, idle, chosen)
             stopping = np.zeros(system.n_pairs, np.bool_)
             stopping[chosen[head[system.pair_state[idle]]]] = may_stop
             options = {"head": head, "kept": stopping | ~idle, "stopping": stopping}
@@ -165,22 +177,25 @@ def _walk_to_exits(system: System, idle: Mask, chosen: NDArray[np.int64]) -> Non
     """Inside a merged cycle, head for the state whose pair leaves it, if one does."""
     states = np.unique(system.pair_state[idle])
     depth = search_back(system, states[~idle[chosen[states]]], idle).depth
-    steer(system, idle & (depth[system.pair_state] > 0), depth, chosen)
+    steer(system, idle, depth, chosen)
 
 
-def _worthless(system: System, chosen: NDArray[np.int64]) -> Mask:
-    """The states that can reach no gain, and can keep clear of every loss; and how they do."""
+def _worthless(system: System, chosen: NDArray[np.int64]) -> tuple[Mask, Any]:
+    """The states that can reach no gain, and can keep clear of every loss by the chosen pairs.
+
+    Also the fewest steps from each state to one that gains, if any does.
+    """
     rewards, (lowest, highest, _) = system.equations.rewards, system.reward_range
-    valued = np.zeros(system.n_states, np.bool_)
+    valued, depth = np.zeros(system.n_states, np.bool_), None
     if highest > 0:
         valued[system.pair_state[rewards > 0]] = True
-        system.inverse  # noqa: B018 (later searches need it, and this one can use it)
-        valued = can_reach(system, valued)
+        depth = search_back(system, np.flatnonzero(valued), EVERY_PAIR).depth
+        valued = depth >= 0
     if lowest < 0:
         free = rewards == 0
         withdraw(system, free, valued)
-        steer(system, free, None, chosen)
-    return ~valued
+        choose_first(system, free, chosen)
+    return ~valued, depth
 
 
 def _prize_of(system: System, sign: float) -> float | None:
@@ -195,39 +210,48 @@ def _prize_of(system: System, sign: float) -> float | None:
 
 @kernel
 def _largest_payment(equations: Equations) -> float:
-    largest = 0.0
-    for state in range(len(equations.terminal)):
-        if not equations.terminal[state]:
-            for pair in pairs_of(equations, state):
-                if equations.rewards[pair] != 0:
-                    payment = abs(equations.rewards[pair]) / ending_chance(equations, pair)
-                    largest = max(largest, payment)
+    largest, state = 0.0, uint64(0)
+    for pair in range(len(equations.rewards)):
+        if equations.rewards[pair] != 0:
+            while equations.first_pair[state + uint64(1)] <= pair:
+                state += uint64(1)
+            if not equations.terminal[state]:
+                largest = max(
+                    largest, abs(equations.rewards[pair]) / ending_chance(equations, pair)
+                )
             if largest == np.inf:
                 break
     return largest
 
 
-def _sure_of(prize: float, system: System, chosen: NDArray[np.int64]) -> Mask:
+def _sure_of(prize: float, system: System, to_gain: Any, chosen: NDArray[np.int64]) -> Mask:
     """The states that some policy, or for a cost every policy, takes surely to the whole prize."""
-    whole, missing = np.zeros(system.n_pairs, np.bool_), np.zeros(system.n_states, np.bool_)
-    size = (system.n_states, system.work, None)
-    run_blocks(_mark_whole, *size, system.equations, prize, whole, missing)
+    whole, missing = np.ones(system.n_pairs, np.bool_), np.zeros(system.n_states, np.bool_)
+    incoming = (*system.inverse, system.pair_state, np.zeros(system.n_pairs, np.bool_))
+    _find_short(system.equations, incoming, prize, whole, missing)
+    terminal = system.equations.terminal
     if prize < 0:
-        return ~(can_reach(system, missing) | system.equations.terminal)
-    depth = surely_ending(system, whole).depth
+        return ~(can_reach(system, missing) | terminal)
+    if to_gain is None or missing.any():
+        depth = surely_ending(system, whole).depth
+    else:  # nothing is ever lost, so whatever can gain is sure to
+        depth = to_gain + np.int32(1)
     steer(system, whole, depth, chosen)
     sure: Mask = depth > 0
     return sure
 
 
 @kernel
-def _mark_whole(
-    first: int, stop: int, equations: Equations, prize: float, whole: Any, missing: Any
+def _find_short(
+    equations: Equations, incoming: Any, prize: float, whole: Any, missing: Any
 ) -> None:
-    """The pairs that pay the whole prize whenever they end, and the states with one that does not."""
-    for state in range(uint64(first), uint64(stop)):
-        if not equations.terminal[state]:
-            for pair in pairs_of(equations, state):
-                due = prize * ending_chance(equations, pair)
-                whole[pair] = abs(equations.rewards[pair] - due) <= equations.precision * abs(due)
-                missing[state] |= not whole[pair]
+    """Mark the pairs that may end without paying the whole prize, and their states."""
+    first, pairs, owner, judged = incoming
+    for end in range(len(missing)):
+        for index in range(first[end], first[end + 1] if equations.terminal[end] else 0):
+            pair = pairs[index]
+            if not (judged[pair] or equations.terminal[owner[pair]]):
+                judged[pair], paid = True, equations.rewards[pair]
+                due = prize * ending_chance(equations, pair) if paid else prize
+                if not abs(paid - due) <= equations.precision * abs(due):
+                    whole[pair], missing[owner[pair]] = False, True

@@ -7,6 +7,7 @@ from solver_references import METHODS, dense, forest, gambler, haddad_monmege
 import patchjit as pj
 from patchjit import domains
 
+pytestmark = pytest.mark.bounds
 every_method = pytest.mark.parametrize("method", METHODS, ids=repr)
 MOVES = {"U": (0, 1), "R": (1, 0), "D": (0, -1), "L": (-1, 0)}
 

@@ -19,6 +19,7 @@ from solver_references import (
 
 import patchjit as pj
 
+pytestmark = pytest.mark.bounds
 seeds = st.integers(0, 2**32)
 examples = settings(max_examples=60, deadline=None, derandomize=True)
 every_method = pytest.mark.parametrize("method", METHODS, ids=repr)

@@ -17,6 +17,7 @@ from patchjit.checks import index_type
 from patchjit.kernel import threads
 from patchjit.solvers import search
 
+pytestmark = pytest.mark.bounds
 MODELS = {
     "garnet": partial(workloads.garnet, 500, 5, 20, 0.99),
     "many actions": partial(workloads.garnet, 200, 60, 3, 0.99),

@@ -11,8 +11,7 @@ from patchjit.chains.linear import add_multiple, dot
 from patchjit.kernel import helper
 from patchjit.models.equations import Vector
 
-_KEPT = 8  # rounds, after which it begins again
-_QUICK = 0.25  # rounds that shrink the change to this share need no help
+KEPT = 8  # rounds, after which it begins again
 _SETBACK = 2.0  # a change this many times the last shows that the older rounds mislead
 _INDEPENDENT = 1e-6  # the share of a new round that must be unlike the older ones
 
@@ -25,20 +24,20 @@ class History(NamedTuple):
     scales: Vector
     last_change: Vector
     last_values: Vector
-    changes: NDArray[np.float64]  # (_KEPT, n) differences between rounds, made orthonormal
-    values: NDArray[np.float64]  # (_KEPT, n) the differences of values that go with them
+    changes: NDArray[np.float64]  # (KEPT, n) differences between rounds, made orthonormal
+    values: NDArray[np.float64]  # (KEPT, n) the differences of values that go with them
     status: Any  # (1,) of _STATUS; `kept` is -1 before the first round
 
 
 def new_history(count: int) -> History:
-    return History(*np.empty((3, count)), *np.empty((2, _KEPT, count)), np.zeros(1, _STATUS))
+    return History(*np.empty((3, count)), *np.empty((2, KEPT, count)), np.zeros(1, _STATUS))
 
 
 @helper
 def extrapolate(history: History, values: Any, before: Any, allowed: Any, share: float) -> None:
     """Move the values on, after a round that took them from ``before``."""
     status, count = history.status[0], len(values)
-    begins = status.kept < 0 or status.kept == _KEPT
+    begins = status.kept < 0 or status.kept == KEPT
     kept, change = 0 if begins else status.kept, history.last_change[:count]
     new_change, new_values = history.changes[kept, :count], history.values[kept, :count]
     for place in range(count):
@@ -58,7 +57,7 @@ def extrapolate(history: History, values: Any, before: Any, allowed: Any, share:
         add_multiple(new_change, -overlap, history.changes[older, :count])
         add_multiple(new_values, -overlap, history.values[older, :count])
     length = np.sqrt(dot(new_change, new_change))
-    if not (ratio < _SETBACK and length > _INDEPENDENT * norm) or (kept == 0 and ratio < _QUICK):
+    if not (ratio < _SETBACK and length > _INDEPENDENT * norm):
         status.kept = -1
         return
     for place in range(count):

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from patchjit.graphs.reachability import Layers, search_back, steps_to_end
 from patchjit.kernel import helper, kernel
-from patchjit.kernel.instructions import lowest_bit, prefetch
-from patchjit.models.equations import Equations
+from patchjit.kernel.instructions import lowest_bit
+from patchjit.models.equations import Equations, System, prefetch_states
 from patchjit.solvers.backup import best_on_leaving, value_on_leaving
 from patchjit.solvers.search import Search
 from patchjit.solvers.sweeps import typical
@@ -29,7 +29,6 @@ _MARGIN = 0.4  # of the residual wanted; a smaller change is not passed on
 _OUTSTANDING = 1e-3  # of the largest change
 _EDIT_SWEEPS = 3  # an edit that takes more work than this has spread wide
 _LOCAL_SHARE = 0.02  # of the states; a change that starts from more is not local
-_AHEAD = 6  # ranks between asking for a state and reading it
 _NEAREST, _ENTERED, _WINDOW, _STOP, _POSITION, _BACKUPS = range(6)
 
 
@@ -45,14 +44,20 @@ class _Front(NamedTuple):
     fixed: int  # the ranks below this keep their values
 
 
+def pays_seldom(system: System) -> bool:
+    """Whether no step costs, and most pay nothing."""
+    lowest, highest, _ = system.reward_range
+    paying = np.count_nonzero(system.equations.rewards) if lowest == 0 < highest else system.n_pairs
+    return bool(10 * paying < system.n_pairs)
+
+
 def outward_order(search: Search) -> Layers:
     """The terminal states, and then the others, outward from where good policies lead.
 
-    That is where rewards are paid, if some steps pay and none costs; or else the ends; or else
+    That is where rewards are paid, if they seldom are; or else the ends; or else
     the best state.
     """
     system, ends = search.system, search.equations.terminal
-    lowest, highest, _ = system.reward_range
 
     def search_all(roots: Any) -> Layers:
         return search_back(system, roots, everywhere=True)
@@ -63,7 +68,7 @@ def outward_order(search: Search) -> Layers:
         order = np.append(order[ends[order]], order[~ends[order]])
         return Layers(order, np.where(ends, np.int32(0), depth + 1), system.n_terminal)
 
-    if lowest == 0 < highest and system.has_terminal:
+    if system.has_terminal and pays_seldom(system):
         return system.remembered("from rewards", from_rewards)
     if system.equations.discount == 1:
         return steps_to_end(system)
@@ -210,6 +215,7 @@ def _enter(equations: Equations, values: Any, front: _Front, deepest: int, budge
     """Estimate the states down to a depth from those ranked before."""
     position, backups = front.cursor[_ENTERED], front.cursor[_BACKUPS]
     while position < len(values) and backups < budget:
+        prefetch_states(equations, front.order, position)
         state = uint64(front.order[position])
         if front.depth[state] > deepest:
             break
@@ -259,7 +265,7 @@ def _advance(
         position = _next_waiting(words, cursor[_POSITION], stop)
         while position < stop and backups < budget:
             while position < stop and front.waiting[uint64(position)] and backups < budget:
-                _prefetch_state(equations, front.order[uint64(min(position + _AHEAD, count - 1))])
+                prefetch_states(equations, front.order, position)
                 state = uint64(front.order[uint64(position)])
                 value, pair = best_on_leaving(equations, state, values, front.rank, -1, offset)
                 values[state], front.held[uint64(position)] = value, pair
@@ -294,16 +300,6 @@ def _follow_waiting(equations: Equations, values: Any, front: _Front, offset: fl
             position += 1
         position = _next_waiting(front.words, position, stop)
     front.cursor[_BACKUPS] += backups
-
-
-@helper(inline=True)
-def _prefetch_state(equations: Equations, state: int) -> None:
-    pair = min(equations.first_pair[state], len(equations.rewards) - 1)
-    entry = equations.row_start[uint64(pair)]
-    prefetch(equations.rewards, pair)
-    prefetch(equations.successors, entry)
-    prefetch(equations.probabilities, entry)
-    prefetch(equations.probabilities, entry + 8)
 
 
 @helper(inline=True)

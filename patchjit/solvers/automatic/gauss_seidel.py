@@ -9,24 +9,33 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int64, uint64
+from numba import uint64
 from numpy.typing import NDArray
 
 from patchjit.graphs.quotient import OUTSIDE
 from patchjit.kernel import helper
-from patchjit.models.equations import Equations, System, Vector, entries_of, pairs_of
-from patchjit.solvers.automatic.anderson import History, extrapolate, new_history
+from patchjit.models.equations import (
+    Equations,
+    System,
+    Vector,
+    entries_of,
+    pairs_of,
+    prefetch_states,
+)
+from patchjit.solvers.automatic.anderson import KEPT, History, extrapolate, new_history
 from patchjit.solvers.targets import Target, allowed_in
 
 WORKING, SOLVED, SLOW = range(3)
-_MOST_FOLLOWS = 8  # sweeps of the policy in a round
-_FEWEST_ROUNDS = 96  # about what another strategy costs on a large component
-_HANDOVER_WORK = 200_000  # states times rounds; and on a small one
+_FOLLOWS, _MOST_FOLLOWS = 8, 32  # sweeps of the policy in a round: usually, and in a slow one
+_PLAIN_ROUNDS = 8  # a quick component needs no more, and acceleration would only slow it
+_FEWEST_ROUNDS = 64  # about what another strategy costs on a large component
+_HANDOVER_WORK = 100_000  # states times rounds; and on a small one
 _MARGIN = 0.5  # of the residual allowed
 
 _PROGRESS = np.dtype(
     [
         ("rounds", np.int64),  # made of the component in hand
+        ("follows", np.int64),
         ("excess", np.float64),  # its least residual so far, as a multiple of that allowed
         ("earlier", np.float64),  # the same when half as many rounds were made
         ("backups", np.int64),
@@ -87,9 +96,10 @@ def work_on(
 ) -> int:
     """Until the component is ``SOLVED``, proves ``SLOW``, or is still ``WORKING`` at a budget."""
     progress, count, outcome = packed.progress[0], len(members), WORKING
+    history = packed.history.status[0]
     if progress.rounds == 0:
         _pack(equations, target, members, values, warm, packed)
-        progress.excess, packed.history.status[0].kept = np.inf, -1
+        progress.excess, progress.follows, history.kept = np.inf, 0, -1
     share, limit = max(target.of_own, equations.precision), _FEWEST_ROUNDS + _HANDOVER_WORK // count
     own = packed.values[:count]
     while outcome == WORKING and progress.backups < budget:
@@ -100,20 +110,28 @@ def work_on(
         if excess <= _MARGIN:
             outcome = SOLVED
             break
-        follows = min(2 * rounds, _MOST_FOLLOWS, max(budget - progress.backups, 0) // count)
+        if history.kept == KEPT:
+            progress.follows = min(2 * progress.follows, _MOST_FOLLOWS)
+        elif progress.follows < _FOLLOWS:
+            progress.follows += 2
+        follows = min(progress.follows, max(budget - progress.backups, 0) // count)
         for _ in range(follows):
             _follow(packed.policy, own)
         progress.backups += follows * count
-        if 2 * rounds > _MOST_FOLLOWS:
+        if rounds > _PLAIN_ROUNDS:
             extrapolate(packed.history, own, packed.before, packed.allowed, share)
         if rounds & (rounds - 1) == 0:
             doublings = 2 * (limit - rounds) / rounds
             outlook = progress.excess * (progress.excess / progress.earlier) ** doublings
-            if rounds >= limit or (8 * rounds >= limit and not outlook <= _MARGIN):
+            if rounds >= limit or (
+                rounds > max(limit // 8, 2 * _PLAIN_ROUNDS) and not outlook <= _MARGIN
+            ):
                 outcome = SLOW
             progress.earlier = progress.excess
     for place in range(count):
-        values[members[place]] = own[place] if outcome == SOLVED or abs(own[place]) < np.inf else 0.0
+        values[members[place]] = (
+            own[place] if outcome == SOLVED or abs(own[place]) < np.inf else 0.0
+        )
     if outcome != WORKING:
         progress.rounds = 0
     return outcome
@@ -130,6 +148,7 @@ def _pack(
         packed.place[members[place]] = place
     for place in range(len(members)):
         state = members[place]
+        prefetch_states(equations, members, place)
         for pair in pairs_of(equations, state):
             begin, away, outside = size, 0.0, 0.0
             for entry in entries_of(equations, pair):
@@ -150,9 +169,10 @@ def _pack(
             else:
                 size = begin
             stops[row] = size
-        packed.last_pair[place], packed.allowed[place] = row, allowed_in(target, state, 0.0)
+        packed.last_pair[place] = row
     for place in range(len(members)):
         packed.place[members[place]] = OUTSIDE
+        packed.allowed[place] = allowed_in(target, members[place], 0.0)
         packed.values[place] = values[members[place]] if warm or level == np.inf else level
 
 

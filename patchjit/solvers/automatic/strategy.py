@@ -9,13 +9,18 @@ import math
 
 import numpy as np
 
-from patchjit.solvers.automatic.front import outward_order, solve_outward, spread_edit, spread_outliers
+from patchjit.solvers.automatic.front import (
+    outward_order,
+    pays_seldom,
+    solve_outward,
+    spread_edit,
+    spread_outliers,
+)
 from patchjit.solvers.automatic.topological import solve_by_components, sweep_in_order
 from patchjit.solvers.newton import Newton, approach_by_discounts, may_linger, policy_iteration
 from patchjit.solvers.search import Search
 from patchjit.solvers.targets import Target
 
-_SPARSE = 48  # transitions a state; up to here, finding the predecessors is cheap
 _SETUP_WORK = 400_000  # transitions; about what setting up any other method costs
 _LINEAR_SWEEPS = 80  # about what policy iteration costs, in sweeps of one policy
 _BETWEEN_STEPS = 4  # sweeps after each step of policy iteration, which carry its news further
@@ -25,37 +30,46 @@ _TRIAL_STEPS = 3  # of policy iteration; if as many choices still change, its ne
 def converge(search: Search, target: Target) -> None:
     system = search.system
     # Sweeps are slow to carry values far from the ends, but quick where a discounted chain mixes.
-    episodic = system.has_terminal and (_is_sparse(search) or system.equations.discount == 1)
-    (_follow_edit if episodic else sweep_while_fast)(search, target)
-    if not search.finished(target) and not solve_by_components(search, target, converge_as_one):
+    worth_searching = system.is_sparse or system.equations.discount == 1
+    (_follow_edit if worth_searching and system.has_terminal else sweep_while_fast)(search, target)
+    if search.finished(target):
+        return
+    if not (worth_searching and solve_by_components(search, target, converge_as_one)):
         converge_as_one(search, target)
 
 
 def converge_as_one(search: Search, target: Target) -> None:
     """For a model that is all, or mostly, one strongly connected component."""
-    for stage in (_work_outward, sweep_while_fast, _sweep_in_place, _iterate_policies, _last_resorts):
+    for stage in (
+        _work_outward,
+        sweep_while_fast,
+        _sweep_in_place,
+        _iterate_policies,
+        _last_resorts,
+    ):
         if not search.finished(target):
             stage(search, target)
 
 
 def _is_sparse(search: Search) -> bool:
-    return search.system.has_choices and search.system.work <= _SPARSE * search.system.n_states
+    return search.system.has_choices and search.system.is_sparse
 
 
 def _follow_edit(search: Search, target: Target) -> None:
-    if search.warm:
-        if search.residual == np.inf:
-            search.sweep()
+    if search.warm and search.residual == np.inf:
+        search.sweep()
         if _is_sparse(search) and not search.finished(target):
             search.warm = spread_edit(search, target)
 
 
 def _work_outward(search: Search, target: Target) -> None:
-    if _is_sparse(search) and search.system.has_terminal:
-        if not search.warm:
-            solve_outward(search, target)
-        if not search.finished(target):
-            spread_outliers(search, target)
+    system = search.system
+    if not (_is_sparse(search) and (system.has_terminal or pays_seldom(system))):
+        return
+    if not search.warm:
+        solve_outward(search, target)
+    if not search.finished(target):
+        spread_outliers(search, target)
 
 
 def sweep_while_fast(search: Search, target: Target) -> None:
@@ -63,13 +77,10 @@ def sweep_while_fast(search: Search, target: Target) -> None:
     search.ledger.enter("sweeps")
     system, status = search.system, search.status
     cheap = int(_SETUP_WORK / (system.n_states * (1 + system.row_length)))
-    # No chain can mix before its paths have had time to reach every state.
-    mixing = math.log(system.n_states) / math.log(max(system.row_length, 1.2))
-    least, affordable = max(5, cheap, int(3 * mixing)), _LINEAR_SWEEPS + 2 * cheap
-    began = status["sweeps"]
+    least, affordable = max(5, cheap), _LINEAR_SWEEPS + 2 * cheap
     while not search.finished(target) and search.residual > search.rounding / 4:
-        spent = status["sweeps"] - began
-        if spent >= least:
+        spent = status["sweeps"]
+        if spent >= least and search.residual < np.inf:
             outlook = search.residual * min(status["contraction"], 1) ** affordable
             if outlook > search.wanted(target) or spent > 3 * affordable + least:
                 return

@@ -22,7 +22,7 @@ from patchjit.solvers.targets import Target
 
 _SAMPLED = 200  # states; the order within a smaller component matters little
 _SAMPLE = 200  # states
-_LARGE = 2000  # states
+_LARGE = 30_000  # transitions
 _TANGLED = 0.25  # the share of steps against the order, from which sweeps gain little by it
 _FIRST_PART, _LARGEST_PART = 64, 16_384  # states handed over at once, at least
 
@@ -100,7 +100,9 @@ def _largest(equations: Equations, components: Components, skipped: Any) -> tupl
 def _plan(system: System) -> _Plan:
     """Put each larger component in the order of the search, or of its numbers, rising or falling."""
     order, first = strong_components(system)
-    sampled = np.flatnonzero(np.diff(first) > _SAMPLED) if len(order) - len(first) > _SAMPLED else ()
+    sampled = (
+        np.flatnonzero(np.diff(first) > _SAMPLED) if len(order) - len(first) > _SAMPLED else ()
+    )
     if not len(sampled):
         return _Plan(Components(order, first), [])
     order, tangled = order.copy(), []
@@ -109,8 +111,8 @@ def _plan(system: System) -> _Plan:
         members = order[first[component] : first[component + 1]]
         searched, rising, falling = _steps_against(system.equations, members, place)
         least = min(searched, rising, falling)
-        is_dense = len(members) * system.work >= 2**31 * system.n_states
-        if len(members) > _LARGE and (least > _TANGLED or is_dense):
+        work = len(members) * system.work // system.n_states
+        if work > _LARGE and (least > _TANGLED or not system.is_sparse or work >= 2**31):
             tangled.append(component)
         elif least < searched:
             members[:] = np.sort(members)[:: 1 if rising == least else -1]
