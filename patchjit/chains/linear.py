@@ -25,6 +25,7 @@ from patchjit.models.equations import Vector
 _SMALL = 120  # rows; up to this many are always eliminated
 _NARROW = 40  # entries a row, in a band that is cheaper than levels
 _LARGEST_BAND = 50_000_000  # entries
+_CHEAP_BAND = 6000  # operations a transition, about what a Krylov method spends on failing
 _RESTART = 12  # directions kept
 _MOST_STEPS = 100
 _LEVELS_PAY = 15  # steps still to go, beyond which coarser levels repay their making
@@ -115,7 +116,7 @@ class LinearSystem:
         self.means = Means.SWEEPS
         self._spend = spend
         self._top = _Level(matrix, _RESTART).eliminate_if_small()
-        self._scales: Any = 1.0  # of the rows
+        self._scales: Vector | None = None  # of the rows
         if means is Means.WIDE_BAND and not self._top.exact:
             self._try_wide_band()
         if means is not Means.SWEEPS and not self._top.exact:
@@ -127,7 +128,9 @@ class LinearSystem:
 
     def solve(self, right: Vector, reduction: float, transposed: bool = False) -> Vector:
         """An ``x`` whose residual is ``reduction`` times that of zero, or the best found."""
-        unit = np.abs(right).max(initial=0) or 1.0  # so that squares stay in range
+        unit = (
+            max(right.max(initial=0), -right.min(initial=0)) or 1.0
+        )  # so that squares stay in range
         residual, answer = right / unit, np.zeros(len(right))
         left = self._advance(residual, answer, reduction, transposed)
         if left < 1 and self.means is Means.SWEEPS and self._spend(0):
@@ -135,29 +138,31 @@ class LinearSystem:
             left = self._advance(residual, answer, left, transposed)
         if left < 1 and self._spend(0) and self._try_wide_band():
             self._advance(residual, answer, left, transposed)
-        return unit * answer
+        answer *= unit
+        return answer
 
     def product(self, vector: Vector, transposed: bool = False) -> Vector:
-        result = np.empty(len(vector))
+        result, scales = np.empty(len(vector)), 1.0 if self._scales is None else self._scales
         if transposed:
-            matrices.multiply_transposed(self._top.matrix, vector / self._scales, result)
+            matrices.multiply_transposed(self._top.matrix, vector / scales, result)
             return result
         matrices.multiply(self._top.matrix, vector, result)
-        return result / self._scales
+        return result / scales
 
     def _advance(self, residual: Any, answer: Any, reduction: float, transposed: bool) -> float:
         """Returns the reduction still to make, which is at least 1 if there is none."""
         level = self._transposed_top if transposed else self._top
         # Scaling the rows scales the right side; but for the transpose, the answer.
-        before, after = (1.0, self._scales) if transposed else (self._scales, 1.0)
-        residual *= before
+        scales = self._scales
+        if scales is not None:
+            np.multiply(residual, 1.0 if transposed else scales, out=residual)
+            np.divide(answer, scales if transposed else 1.0, out=answer)
         if level.exact:
-            found, left = level.estimate(residual), 1.0
-        else:
-            found = np.zeros(len(answer))
-            left = self._krylov(level, residual, found, reduction)
-        residual /= before
-        answer += after * found
+            answer += level.estimate(residual)
+        left = 1.0 if level.exact else self._krylov(level, residual, answer, reduction)
+        if scales is not None:
+            np.divide(residual, 1.0 if transposed else scales, out=residual)
+            np.multiply(answer, scales if transposed else 1.0, out=answer)
         return left
 
     def _krylov(self, level: _Level, residual: Any, answer: Any, reduction: float) -> float:
@@ -192,7 +197,9 @@ class LinearSystem:
         band = Elimination(matrix, reverse_cuthill_mckee(links))
         if band.entries <= _LARGEST_BAND:
             vars(self).pop("_transposed_top", None)
-            self.means, self._top.exact = Means.WIDE_BAND, band.factorise()
+            self._top.exact = band.factorise()
+            if band.operations < _CHEAP_BAND * first[-1]:
+                self.means = Means.WIDE_BAND
         return self._top.exact is not None
 
 

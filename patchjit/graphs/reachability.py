@@ -14,6 +14,7 @@ from patchjit.kernel.threads import run_blocks
 from patchjit.models.equations import Equations, Mask, System, entries_of, pairs_of
 
 EVERY_PAIR = np.zeros(0, np.bool_)  # as a mask in a kernel
+_ANY_CHOICE = np.zeros(0, np.int64)
 _BY_STATE = frozen(np.zeros(0, np.int32))
 
 
@@ -79,23 +80,39 @@ def search_forward(system: System, origins: Any) -> NDArray[np.uint32]:
     """These states, and then those that they lead to, nearest first."""
     seen, order = np.zeros(system.n_states, np.bool_), np.empty(system.n_states, np.uint32)
     seen[origins], order[: len(origins)] = True, origins
-    return order[: _search_forward(system.equations, seen, order, len(origins))]
+    return order[: _search_forward(system.equations, _ANY_CHOICE, seen, order, len(origins))[0]]
+
+
+def steps_to_spread(system: System, chosen: NDArray[np.int64], origin: int, crowd: int) -> float:
+    """How many steps the chosen pairs take to reach so many states; infinite if they never do."""
+    seen, order = np.zeros(system.n_states, np.bool_), np.empty(crowd, np.uint32)
+    seen[origin], order[0] = True, origin
+    count, steps = _search_forward(system.equations, chosen, seen, order, 1)
+    return steps if count == crowd else np.inf
 
 
 @kernel
-def _search_forward(equations: Equations, seen: Any, order: Any, count: int) -> int:
-    head = 0
+def _search_forward(
+    equations: Equations, chosen: Any, seen: Any, order: Any, count: int
+) -> tuple[int, int]:
+    """Until ``order`` is full, or no state is left. Returns their number, and the steps taken."""
+    head, layer, steps = 0, 0, 0
     while head < count < len(order):
+        layer, steps = (count, steps + 1) if head == layer else (layer, steps)
         state, head = order[uint64(head)], head + 1
-        if equations.terminal[state]:
-            continue
         for pair in pairs_of(equations, state):
+            if equations.terminal[state] or (len(chosen) and chosen[state] != int64(pair)):
+                continue
             for entry in entries_of(equations, pair):
                 successor = equations.successors[entry]
-                if not seen[successor] and equations.probabilities[entry] > 0:
+                if (
+                    not seen[successor]
+                    and equations.probabilities[entry] > 0
+                    and count < len(order)
+                ):
                     seen[successor], order[uint64(count)] = True, successor
                     count += 1
-    return count
+    return count, steps
 
 
 def reachable_from(system: System, origins: Mask) -> Mask:

@@ -77,9 +77,9 @@ class System:
         self._of_rows: dict[str, Any] = {}
         self._of_graph: dict[str, Any] = {}
 
-    def remembered(self, name: str, work_out: Callable[[], Fact]) -> Fact:
-        """A fact of the rows and the terminal states, which other rewards leave true."""
-        return _kept(self._of_graph, name, work_out)
+    def remembered(self, name: str, work_out: Callable[[], Fact], of_rewards: bool = False) -> Fact:
+        """A fact of the rows and the terminal states, which may be of the rewards too."""
+        return _kept(vars(self) if of_rewards else self._of_graph, name, work_out)
 
     @cached_property
     def has_choices(self) -> bool:

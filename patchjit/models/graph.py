@@ -110,29 +110,29 @@ def _invert(rows: Rows, groups: Any, count: int, n_states: int) -> tuple[Any, An
     kind = index_type(count)
     first = np.zeros(n_states + 3, np.int64)
 
-    def scatter(cursor: Any, sources: Any) -> None:
-        latest = np.full(n_states + 1, -1, kind)
-        run_blocks(_scatter, count, len(rows.successors), 1, rows, groups, latest, cursor, sources)
-
-    scatter(first[2:], np.empty(0, kind))
-    first.cumsum(out=first)
-    sources = np.empty(first[-1], kind)
-    scatter(first[1:], sources)
+    latest = np.empty(n_states + 1, kind)
+    sources = np.empty(_scatter(rows, groups, latest, first[2:], latest[:0]), kind)
+    _scatter(rows, groups, latest, first[1:], sources)
     return frozen(first[:-1]), frozen(sources)
 
 
 @kernel
-def _scatter(
-    first: int, stop: int, rows: Rows, groups: Any, latest: Any, cursor: Any, sources: Any
-) -> None:
-    """Advance each successor's cursor once for each group. With no ``sources``, only count."""
-    if len(groups) == 0:
-        for pair in range(first, stop):
-            _scatter_row(rows, uint64(pair), pair, latest, cursor, sources)
-        return
-    for group in range(first, stop):
+def _scatter(rows: Rows, groups: Any, latest: Any, cursor: Any, sources: Any) -> int:
+    """Advance each successor's cursor once for each group.
+
+    With no ``sources``, only count, and return the total after turning the counts into offsets.
+    """
+    for state in range(len(latest)):
+        latest[state] = -1
+    for pair in range(0 if len(groups) else len(rows.start)):
+        _scatter_row(rows, uint64(pair), pair, latest, cursor, sources)
+    for group in range(len(groups) - 1):
         for row in range(uint64(groups[group]), uint64(groups[group + 1])):
             _scatter_row(rows, row, group, latest, cursor, sources)
+    total = 0
+    for state in range(0 if len(sources) else len(cursor)):
+        total = cursor[state] = cursor[state] + total
+    return total
 
 
 @helper(inline=True)

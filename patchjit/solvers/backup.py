@@ -43,36 +43,20 @@ def best_pair(equations: Equations, state: int, values: Any, held: int) -> tuple
 
 
 @helper(inline=True, reorder=True)
-def value_on_leaving(
-    equations: Equations, state: Any, pair: Any, values: Any, rank: Any, known: int, offset: float
-) -> float:
-    """The value of repeating a pair until the state is left; ``-inf`` if that is never.
-
-    If ``known`` is a rank, moving to that rank or beyond counts as staying put. ``offset`` is
-    taken from every reward.
-    """
-    total, away = 0.0, 0.0
-    for entry in entries_of(equations, pair):
-        successor = equations.successors[entry]
-        moves = successor != state if known < 0 else rank[successor] < known
-        weight = equations.probabilities[entry] if moves else 0.0
-        total += weight * values[successor]
-        away += weight
-    value = equations.rewards[pair] - offset + equations.discount * total
-    value /= 1 - equations.discount + equations.discount * away
-    return value if (away > 0) | ((known < 0) & (equations.discount < 1)) else -np.inf
-
-
-@helper(inline=True)
-def best_on_leaving(
-    equations: Equations, state: Any, values: Any, rank: Any, known: int, offset: float
-) -> tuple[float, int]:
-    """The best such value and its pair; or the present value and -1, if none is finite."""
-    best, chosen = -np.inf, -1
+def best_on_leaving(equations: Equations, state: Any, values: Any, offset: float) -> float:
+    """A full backup that solves for staying put, with ``offset`` taken from every reward."""
+    best, discount = -np.inf, equations.discount
     for pair in pairs_of(equations, state):
-        value = value_on_leaving(equations, state, pair, values, rank, known, offset)
-        best, chosen = max(best, value), int64(pair) if value > best else chosen
-    return (best, chosen) if best > -np.inf else (values[state], -1)
+        total, away = 0.0, 0.0
+        for entry in entries_of(equations, pair):
+            successor = equations.successors[entry]
+            weight = equations.probabilities[entry] if successor != state else 0.0
+            total += weight * values[successor]
+            away += weight
+        leaves = 1 - discount + discount * away
+        value = (equations.rewards[pair] - offset + discount * total) / leaves
+        best = max(best, value if leaves > 0 else -np.inf)
+    return best if best > -np.inf else values[state]
 
 
 def pair_values(

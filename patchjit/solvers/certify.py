@@ -154,52 +154,40 @@ class StepCosts(NamedTuple):
 
 
 def step_costs(system: System) -> StepCosts | None:
-    if "step_costs" not in vars(system):
-        vars(system)["step_costs"] = _find_step_costs(system)
-    found: StepCosts | None = vars(system)["step_costs"]
-    return found
-
-
-def _find_step_costs(system: System) -> StepCosts | None:
     if not system.has_terminal:
         return None
-    lowest, highest, _ = system.reward_range
-    error, cheapest = reward_error(system), _CHEAPEST * max(-lowest, highest)
-    if highest + error < -cheapest:
-        return StepCosts(-highest - error, 0.0)
-    if lowest >= 0:
-        return None
-    cost = -_best_lasting_reward(system.equations, lowest, -cheapest) - error
-    if not cost > cheapest:
-        return None
-    prize = _least_prize(system.equations, cost + error) * (1 + 4 * system.equations.precision)
-    return StepCosts(cost, prize) if _CHEAPEST * prize < cost else None
+
+    def find() -> StepCosts | None:
+        lowest, highest, _ = system.reward_range
+        costs = StepCosts(*_cost_and_prize(system.equations, lowest, highest, reward_error(system)))
+        return costs if costs.prize * _CHEAPEST < costs.cost else None
+
+    return system.remembered("step costs", find, of_rewards=True)
 
 
 @kernel
-def _best_lasting_reward(equations: Equations, best: float, enough: float) -> float:
-    """Of the pairs that cannot end at once, or the first that is ``enough``."""
+def _cost_and_prize(
+    equations: Equations, lowest: float, highest: float, error: float
+) -> tuple[float, float]:
+    """The least cost of a pair that cannot end at once sets the prize. A cost of 0 is no answer."""
+    cheapest, cost = _CHEAPEST * max(-lowest, highest) + error, -lowest
+    if -highest > cheapest:
+        return -highest - error, 0.0
     for state in range(len(equations.terminal)):
         for pair in pairs_of(equations, state):
-            better = equations.rewards[pair] > best and not equations.terminal[state]
-            if better and ending_chance(equations, pair) == 0:
-                best = equations.rewards[pair]
-                if best >= enough:
-                    return best
-    return best
-
-
-@kernel
-def _least_prize(equations: Equations, cost: float) -> float:
+            cheaper = -equations.rewards[pair] < cost and not equations.terminal[state]
+            if cheaper and ending_chance(equations, pair) == 0:
+                cost = -equations.rewards[pair]
+        if not cost > cheapest:
+            return 0.0, 0.0
     prize, discount = 0.0, equations.discount
     for state in range(len(equations.terminal)):
         for pair in pairs_of(equations, state):
             excess = equations.rewards[pair] + cost
-            if excess > 4 * ROUNDOFF * cost and not equations.terminal[state]:
-                prize = max(
-                    prize, excess / (1 - discount + discount * ending_chance(equations, pair))
-                )
-    return prize
+            if excess > 0 and not equations.terminal[state]:
+                chance = 1 - discount + discount * ending_chance(equations, pair)
+                prize = max(prize, excess / chance)
+    return cost - error, prize * (1 + 4 * equations.precision)
 
 
 def reward_error(system: System) -> float:

@@ -68,8 +68,8 @@ def solve(
         tolerance=tolerance,
         ledger=ledger,
         attempt=partial(_by_method, method) if method else by_default,
-        start=partial(starting_values, mdp, start=start, ledger=ledger),
-        warm=is_warm(start),
+        start=None if start is None else partial(starting_values, mdp, start, ledger),
+        warm=start is not None and is_warm(start),
         own_target=Target(float(method.residual)) if method and method.residual else None,
     )
     with ledger.progress:
@@ -106,8 +106,11 @@ def _by_method(method: Method, search: Search, target: Target) -> Certificate | 
 
 
 def _choose_start(mdp: MDP, method: Method | None, init: Any) -> Any:
+    """None for zero."""
     if init is None and method is not None:
         init = method.default_start if method.start is None else method.start
     start = init(mdp) if callable(init) else init
+    if start is None or (isinstance(start, str) and start == "zero"):
+        return None
     check_start(start)
-    return "zero" if start is None else start
+    return start

@@ -43,6 +43,11 @@ class Newton:
             scale = max(search.residual, -search.status["lowest"], search.status["highest"])
             self._longest_step = _LONGEST_STEP * scale
 
+    @property
+    def is_cheap(self) -> bool:
+        """Whether a few sweeps were enough to evaluate the last policy."""
+        return self._linear is None or self._linear.means is Means.SWEEPS
+
     def step(self, target: Target) -> bool:
         """Evaluate and improve, after a greedy sweep. Returns whether another step may help."""
         search, values, before = self._search, self._search.values, self._search.outstanding(target)
@@ -79,12 +84,8 @@ class Newton:
         if self._linear is None or self.changes:
             self._linear, self._chosen = None, chosen  # frees it before its successor is made
             matrix, states = policy_matrix(search.system, chosen, search.ledger.threads)
-            self._linear = LinearSystem(matrix, states, means, self._spend)
+            self._linear = LinearSystem(matrix, states, means, search.spend)
         return self._linear
-
-    def _spend(self, backups: int) -> bool:
-        self._search.ledger.spend(backups)
-        return not self._search.ledger.is_nearly_spent(self._search.system)
 
     def _residuals(self, linear: LinearSystem, target: Target) -> tuple[Any, float, float]:
         """Those left to remove, the part common to all states, and the least that is allowed."""

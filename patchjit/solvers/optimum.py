@@ -86,14 +86,16 @@ def _solve(reduction: Reduction, request: Request) -> tuple[Certificate, bool]:
     if system.n_terminal == system.n_states:
         return reduction.lift(_zero(system)), True
     proof = Proof(system, request.tolerance, request.ledger)
-    if values.any():
+    if request.start:
         # A start far from the answer may drown it in rounding, or overflow. Then zero is tried.
         with contextlib.suppress(ConvergenceError):
             _prove(proof, Search(system, values, request.ledger, request.warm), request)
         values = np.zeros(system.n_states)
     if not proof.has_certificate or (proof.goes_on and not request.own_target):
         _prove(proof, Search(system, values, request.ledger), request)
-    _clip(proof.best.values, system, reduction.prize)
+    signs_are_sure = proof.is_complete and request.tolerance.relative < 1
+    if reduction.prize is not None or not signs_are_sure:
+        _clip(proof.best.values, system, reduction.prize)
     return reduction.lift(proof.best), proof.is_complete
 
 

@@ -83,6 +83,11 @@ class Search:
         affordable = self.ledger.remaining - self.system.n_pairs
         return min(affordable, int(CALL_WORK / (4 + self.system.row_length)))
 
+    def spend(self, backups: int) -> bool:
+        """Count some work, and say whether the budget allows more."""
+        self.ledger.spend(backups)
+        return not self.ledger.is_nearly_spent(self.system)
+
     def wanted(self, target: Target) -> float:
         """The residual that is enough in every state, as the last greedy sweep saw the values."""
         return float(sweeps.wanted_residual(self.status, target))
@@ -111,7 +116,8 @@ class Search:
         if self.residual == np.inf:
             return np.inf
         if self._outstanding is None or self._outstanding[0] is not target:
-            largest = self.residual if self.residual > self.wanted(target) else 0.0
+            enough = self.residual <= target.absolute or self.residual <= self.wanted(target)
+            largest = 0.0 if enough else self.residual
             if largest and target.by_state:
                 space = self.space
                 arrays = (space.chosen, space.swept, space.values, self.rounding)

@@ -39,7 +39,7 @@ def is_warm(start: Any) -> bool:
     return not isinstance(start, str | numbers.Real)
 
 
-def starting_values(mdp: MDP, reduction: Reduction, start: Any, ledger: Ledger) -> Vector:
+def starting_values(mdp: MDP, start: Any, ledger: Ledger, reduction: Reduction) -> Vector:
     """For the system that the reduction leaves."""
     system = reduction.system
     values = np.zeros(system.n_states)
@@ -47,8 +47,6 @@ def starting_values(mdp: MDP, reduction: Reduction, start: Any, ledger: Ledger) 
         given = np.zeros(mdp.n_states + (mdp.ended is not None))
         given[: mdp.n_states] = _given_values(mdp, start)
         values = reduction.lower(given)
-    elif start == "zero":
-        return values
     elif start in ("vmax", "vmin") and mdp.discount == 1:
         raise ValueError(
             f"the start {start!r} needs a discount below 1; use 'optimistic' or 'pessimistic'"

@@ -114,6 +114,7 @@ def build_mdp(
         start=start,
         minimize=minimize,
         reward_noise=reward_noise,
+        rewards_are_finite=True,
     )
     if mdp.listed_actions is not None:
         _check_actionless(mdp, terminal, start is not None)
@@ -140,6 +141,7 @@ def assemble(
     start: Any,
     minimize: bool,
     reward_noise: float = 0.0,
+    rewards_are_finite: bool = False,
 ) -> Model:
     """Validate the rows of the available pairs, and make the model without copying them.
 
@@ -163,7 +165,8 @@ def assemble(
         if minimize:
             np.negative(paid, out=paid)
         add_expected_rewards(pairs.start, pairs.stop, probabilities, paid, pairs.rewards)
-    _check_rewards(pairs, paid, minimize, describe)
+    if paid is not None or not rewards_are_finite:
+        _check_rewards(pairs, paid, minimize, describe)
     return kind(
         discount=discount,
         start=check_start(start, states),

@@ -13,6 +13,7 @@ from patchjit.models.equations import Vector
 
 KEPT = 8  # rounds, after which it begins again
 _SETBACK = 2.0  # a change this many times the last shows that the older rounds mislead
+_WORTHWHILE = 0.1  # a mix that leaves more of the change than this is as likely to do harm
 _INDEPENDENT = 1e-6  # the share of a new round that must be unlike the older ones
 
 _STATUS = np.dtype([("kept", np.int64), ("norm", np.float64)])
@@ -26,11 +27,14 @@ class History(NamedTuple):
     last_values: Vector
     changes: NDArray[np.float64]  # (KEPT, n) differences between rounds, made orthonormal
     values: NDArray[np.float64]  # (KEPT, n) the differences of values that go with them
+    overlaps: Vector  # (KEPT,)
     status: Any  # (1,) of _STATUS; `kept` is -1 before the first round
 
 
 def new_history(count: int) -> History:
-    return History(*np.empty((3, count)), *np.empty((2, KEPT, count)), np.zeros(1, _STATUS))
+    vectors, kept = np.empty((3, count)), np.empty((2, KEPT, count))
+    last = (vectors[0], vectors[1], vectors[2])
+    return History(*last, kept[0], kept[1], np.empty(KEPT), np.zeros(1, _STATUS))
 
 
 @helper
@@ -64,6 +68,9 @@ def extrapolate(history: History, values: Any, before: Any, allowed: Any, share:
         new_change[place] *= 1 / length
         new_values[place] *= 1 / length
     status.kept = kept + 1
+    left = norm * norm
     for older in range(kept + 1):
-        overlap = dot(history.changes[older, :count], change)
-        add_multiple(values, -overlap, history.values[older, :count])
+        history.overlaps[older] = dot(history.changes[older, :count], change)
+        left -= history.overlaps[older] ** 2
+    for older in range(kept + 1 if left < (_WORTHWHILE * norm) ** 2 else 0):
+        add_multiple(values, -history.overlaps[older], history.values[older, :count])

@@ -9,67 +9,69 @@ import math
 
 import numpy as np
 
-from patchjit.solvers.automatic.front import (
-    outward_order,
-    pays_seldom,
-    solve_outward,
-    spread_edit,
-    spread_outliers,
-)
+from patchjit.graphs.reachability import steps_to_spread
+from patchjit.solvers.automatic.local import spread_edit, spread_outliers
+from patchjit.solvers.automatic.outward import outward_order, pays_seldom, solve_outward
+from patchjit.solvers.automatic.packed import LARGEST
 from patchjit.solvers.automatic.topological import solve_by_components, sweep_in_order
 from patchjit.solvers.newton import Newton, approach_by_discounts, may_linger, policy_iteration
-from patchjit.solvers.search import Search
+from patchjit.solvers.search import Search, Strategy
 from patchjit.solvers.targets import Target
 
 _SETUP_WORK = 400_000  # transitions; about what setting up any other method costs
 _LINEAR_SWEEPS = 80  # about what policy iteration costs, in sweeps of one policy
+_SCATTERED_SWEEPS = 400  # and where it would read memory at random
+_CROWD = 2000  # states
 _BETWEEN_STEPS = 4  # sweeps after each step of policy iteration, which carry its news further
 _TRIAL_STEPS = 3  # of policy iteration; if as many choices still change, its news is creeping
 
 
 def converge(search: Search, target: Target) -> None:
     system = search.system
-    # Sweeps are slow to carry values far from the ends, but quick where a discounted chain mixes.
+    is_small = _LINEAR_SWEEPS * system.work < _SETUP_WORK
     worth_searching = system.is_sparse or system.equations.discount == 1
-    (_follow_edit if worth_searching and system.has_terminal else sweep_while_fast)(search, target)
+    # Sweeps are slow to carry values far from the ends, but quick where a discounted chain mixes.
+    if worth_searching and system.has_terminal:
+        _in_turn(search, target, _follow_edit)
+    else:
+        _in_turn(search, target, sweep_while_fast, _iterate_cheap_policies)
     if search.finished(target):
         return
-    if not (worth_searching and solve_by_components(search, target, converge_as_one)):
+    if is_small or not worth_searching or not solve_by_components(search, target, converge_as_one):
         converge_as_one(search, target)
 
 
 def converge_as_one(search: Search, target: Target) -> None:
     """For a model that is all, or mostly, one strongly connected component."""
-    for stage in (
-        _work_outward,
-        sweep_while_fast,
-        _sweep_in_place,
-        _iterate_policies,
-        _last_resorts,
-    ):
-        if not search.finished(target):
-            stage(search, target)
+    stages = _work_outward, sweep_while_fast, _sweep_in_place, _iterate_policies, _last_resorts
+    _in_turn(search, target, *stages)
 
 
-def _is_sparse(search: Search) -> bool:
-    return search.system.has_choices and search.system.is_sparse
+def _in_turn(search: Search, target: Target, *stages: Strategy) -> None:
+    for stage in stages:
+        if search.finished(target):
+            return
+        stage(search, target)
+
+
+def _is_packable(search: Search) -> bool:
+    system = search.system
+    return system.has_choices and system.is_sparse and system.work < LARGEST
 
 
 def _follow_edit(search: Search, target: Target) -> None:
     if search.warm and search.residual == np.inf:
         search.sweep()
-        if _is_sparse(search) and not search.finished(target):
+        if _is_packable(search) and not search.finished(target):
             search.warm = spread_edit(search, target)
 
 
 def _work_outward(search: Search, target: Target) -> None:
-    system = search.system
-    if not (_is_sparse(search) and (system.has_terminal or pays_seldom(system))):
-        return
-    if not search.warm:
-        solve_outward(search, target)
-    if not search.finished(target):
-        spread_outliers(search, target)
+    if _is_packable(search) and (search.system.has_terminal or pays_seldom(search.system)):
+        if not search.warm:
+            solve_outward(search, target)
+        if not search.finished(target):
+            spread_outliers(search, target)
 
 
 def sweep_while_fast(search: Search, target: Target) -> None:
@@ -79,28 +81,48 @@ def sweep_while_fast(search: Search, target: Target) -> None:
     cheap = int(_SETUP_WORK / (system.n_states * (1 + system.row_length)))
     least, affordable = max(5, cheap), _LINEAR_SWEEPS + 2 * cheap
     while not search.finished(target) and search.residual > search.rounding / 4:
-        spent = status["sweeps"]
-        if spent >= least and search.residual < np.inf:
+        if status["sweeps"] >= least and search.residual < np.inf:
             outlook = search.residual * min(status["contraction"], 1) ** affordable
-            if outlook > search.wanted(target) or spent > 3 * affordable + least:
-                return
+            if outlook > search.wanted(target) or status["sweeps"] > 3 * affordable + least:
+                if affordable >= _SCATTERED_SWEEPS or not _scatters(search):
+                    return
+                least, affordable = _SCATTERED_SWEEPS // 4, _SCATTERED_SWEEPS
         search.iterate(target, max(least, int(status["effort"]) + 1))
 
 
+def _scatters(search: Search) -> bool:
+    """Whether the greedy policy's paths multiply at every step, as in a random graph.
+
+    Such a chain soon mixes, and every other method reads memory at random.
+    """
+    system = search.system
+    if system.has_terminal or system.n_states < 2 * _CROWD:
+        return False
+    steps = steps_to_spread(system, search.space.chosen, system.n_states // 2, _CROWD)
+    return steps < 1.3 * math.log2(_CROWD)
+
+
 def _sweep_in_place(search: Search, target: Target) -> None:
-    if _is_sparse(search) and search.system.work < 2**31:
+    system = search.system
+    if _is_packable(search) and (system.has_terminal or not search.warm):
         search.ledger.enter("Gauss-Seidel")
-        order = outward_order(search).order[search.system.n_terminal :]
         search.values[:] = search.estimate()
-        sweep_in_order(search, target, order)
+        sweep_in_order(search, target, outward_order(search).order[system.n_terminal :])
         search.sweep()
 
 
-def _iterate_policies(search: Search, target: Target) -> None:
+def _iterate_cheap_policies(search: Search, target: Target) -> None:
+    if not (_is_packable(search) and pays_seldom(search.system)):
+        _iterate_policies(search, target, while_cheap=_is_packable(search))
+
+
+def _iterate_policies(search: Search, target: Target, while_cheap: bool = False) -> None:
     search.ledger.enter("policy iteration")
-    newton, sparse, changes = Newton(search), _is_sparse(search), []
+    newton, sparse, changes = Newton(search), _is_packable(search), []
     spreading = sparse
     while not search.finished(target) and newton.step(target):
+        if while_cheap and not newton.is_cheap:
+            return
         changes.append(int(search.status["changes"]))
         if spreading and changes[-1] and not search.finished(target):
             spreading = spread_outliers(search, target)
@@ -108,7 +130,7 @@ def _iterate_policies(search: Search, target: Target) -> None:
             if search.finished(target) or not search.status["changes"]:
                 break
             search.sweep()
-        creeping = len(changes) == _TRIAL_STEPS and 3 * changes[-1] > changes[0]
+        creeping = len(changes) >= _TRIAL_STEPS and 3 * changes[-1] > changes[-_TRIAL_STEPS]
         if creeping and sparse and not search.warm and not search.finished(target):
             solve_outward(search, target)
 

@@ -15,7 +15,8 @@ from patchjit.graphs.components import Components, strong_components
 from patchjit.graphs.quotient import OUTSIDE, part_of
 from patchjit.kernel import kernel
 from patchjit.models.equations import Equations, System, entries_of, pairs_of
-from patchjit.solvers.automatic.gauss_seidel import SLOW, SOLVED, Packed, new_packed, work_on
+from patchjit.solvers.automatic.gauss_seidel import SLOW, SOLVED, Rounds, new_rounds, work_on
+from patchjit.solvers.automatic.packed import LARGEST, Packed, new_packed
 from patchjit.solvers.backup import best_on_leaving
 from patchjit.solvers.search import Search, Strategy
 from patchjit.solvers.targets import Target
@@ -40,10 +41,10 @@ def solve_by_components(search: Search, target: Target, strategy: Strategy) -> b
         return False
     search.ledger.enter("components")
     at, count, least, group = 0, len(first) - 1, _FIRST_PART, None
-    packed = _room_for(system, plan)
+    room = _room_for(system, plan)
     while at < count and search.call_budget > 0:
         stop = next((c for c in tangled if c >= at), count)
-        at, slow = _sweep(search, target, plan.components, packed, at, stop, search.warm)
+        at, slow = _sweep(search, target, plan.components, room, at, stop, search.warm)
         if slow or at in tangled:
             # Ever larger parts keep the number of handovers small.
             stop = min(int(first.searchsorted(first[at] + least)), count)
@@ -56,30 +57,30 @@ def solve_by_components(search: Search, target: Target, strategy: Strategy) -> b
 def sweep_in_order(search: Search, target: Target, order: Any) -> None:
     """Treat all states as one component, for as long as that is quick."""
     whole = Components(order, np.array([0, len(order)], np.int32))
-    packed, at, slow = _room_for(search.system, _Plan(whole, [])), 0, False
+    room, at, slow = _room_for(search.system, _Plan(whole, [])), 0, False
     while not (at or slow) and search.call_budget > 0:
-        at, slow = _sweep(search, target, whole, packed, 0, 1, True)
+        at, slow = _sweep(search, target, whole, room, 0, 1, True)
 
 
 def _sweep(
     search: Search,
     target: Target,
     components: Components,
-    packed: Packed,
+    room: tuple[Packed, Rounds],
     at: int,
     stop: int,
     warm: bool,
 ) -> tuple[int, bool]:
     search.residual = np.inf
-    arguments = (search.values, warm, packed, at, stop, search.call_budget)
+    arguments = (search.values, warm, *room, at, stop, search.call_budget)
     at, slow, backups = _sweep_components(search.equations, target, components, *arguments)
     search.ledger.spend(backups)
     return at, slow
 
 
-def _room_for(system: System, plan: _Plan) -> Packed:
-    skipped = np.array([*plan.tangled, -1])
-    return new_packed(system, *_largest(system.equations, plan.components, skipped))
+def _room_for(system: System, plan: _Plan) -> tuple[Packed, Rounds]:
+    states, pairs = _largest(system.equations, plan.components, np.array([*plan.tangled, -1]))
+    return new_packed(system, states, pairs), new_rounds(states)
 
 
 @kernel
@@ -112,7 +113,7 @@ def _plan(system: System) -> _Plan:
         searched, rising, falling = _steps_against(system.equations, members, place)
         least = min(searched, rising, falling)
         work = len(members) * system.work // system.n_states
-        if work > _LARGE and (least > _TANGLED or not system.is_sparse or work >= 2**31):
+        if work > _LARGE and (least > _TANGLED or not system.is_sparse or work > LARGEST // 2):
             tangled.append(component)
         elif least < searched:
             members[:] = np.sort(members)[:: 1 if rising == least else -1]
@@ -159,6 +160,7 @@ def _sweep_components(
     values: Any,
     warm: bool,
     packed: Packed,
+    rounds: Rounds,
     at: int,
     stop: int,
     budget: int,
@@ -169,11 +171,11 @@ def _sweep_components(
         members = order[first[uint64(at)] : first[uint64(at + 1)]]
         if len(members) == 1:
             state = uint64(members[0])
-            values[state], _ = best_on_leaving(equations, state, values, order, -1, 0.0)
+            values[state] = best_on_leaving(equations, state, values, 0.0)
             backups += len(pairs_of(equations, state))
         else:
-            packed.progress[0].backups = 0
-            outcome = work_on(equations, target, members, values, warm, packed, budget - backups)
-            backups += packed.progress[0].backups
+            left = budget - backups
+            outcome, more = work_on(equations, target, members, values, warm, packed, rounds, left)
+            backups += more
         at += outcome == SOLVED
     return at, outcome == SLOW, backups
