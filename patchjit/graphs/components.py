@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from patchjit.graphs.reachability import EVERY_PAIR
 from patchjit.kernel import helper, kernel
-from patchjit.models.equations import Equations, System
+from patchjit.models.equations import Equations, Mask, System
 
 UNSEEN, CLOSED = 0, 2**31 - 1
 LISTED, FOUND = range(2)
@@ -36,27 +36,36 @@ class Traversal(NamedTuple):
     order: NDArray[np.uint32]  # listed from the front; finished but open states wait at the back
     first: NDArray[np.int32]
     counts: NDArray[np.int64]  # indexed by the names above
+    negligible: float  # a transition no likelier than this is not followed
 
 
-def new_traversal(system: System) -> Traversal:
-    count = system.n_states
+def new_traversal(skipped: Mask, negligible: float = 0.0) -> Traversal:
+    count = len(skipped)
     return Traversal(
-        rank=system.equations.terminal * np.int32(CLOSED),
+        rank=skipped * np.int32(CLOSED),
         path=np.empty((count, 4), np.int64),
         order=np.empty(count, np.uint32),
         first=np.zeros(count + 1, np.int32),
         counts=np.zeros(2, np.int64),
+        negligible=negligible,
     )
 
 
 def strong_components(system: System) -> Components:
-    def search() -> Components:
-        traversal = new_traversal(system)
-        _search_all(system.equations, EVERY_PAIR, traversal)
-        listed, found = traversal.counts.tolist()
-        return Components(traversal.order[:listed], traversal.first[: found + 1])
+    return _components(system, new_traversal(system.equations.terminal))
 
-    return system.remembered("components", search)
+
+def likely_order(system: System, states: Any, negligible: float) -> NDArray[np.uint32]:
+    """The states, each after its successors among them, but for cycles and unlikely steps."""
+    skipped = np.ones(system.n_states, np.bool_)
+    skipped[states] = False
+    return _components(system, new_traversal(skipped, negligible)).order
+
+
+def _components(system: System, traversal: Traversal) -> Components:
+    _search_all(system.equations, EVERY_PAIR, traversal)
+    listed, found = traversal.counts.tolist()
+    return Components(traversal.order[:listed], traversal.first[: found + 1])
 
 
 @kernel
@@ -75,7 +84,7 @@ def close_from(
 
     Gives up after ``limit`` steps, and then leaves the states that are still open unseen.
     """
-    rank, path, order, _, _ = traversal
+    rank, path, order, _, _, negligible = traversal
     top, waiting, visited = 0, len(order), 1
     state, low, pair, entry, stop = uint64(root), 1, equations.first_pair[uint64(root)], 0, 0
     rank[state] = 1
@@ -90,7 +99,7 @@ def close_from(
             successor = uint64(equations.successors[uint64(entry)])
             seen = int64(rank[successor])
             entry += 1
-            if seen == CLOSED or equations.probabilities[uint64(entry - 1)] == 0:
+            if seen == CLOSED or equations.probabilities[uint64(entry - 1)] <= negligible:
                 continue
             if seen != UNSEEN:
                 low = min(low, seen)
@@ -129,7 +138,7 @@ def close_from(
 @helper(inline=True)
 def _close(traversal: Traversal, root: Any, waiting: int) -> int:
     """List a root's component, in the order that its states finished."""
-    rank, _, order, first, counts = traversal
+    rank, _, order, first, counts, _ = traversal
     begin = listed = counts[LISTED]
     while waiting < len(order) and rank[order[uint64(waiting)]] >= rank[root]:
         member = order[uint64(waiting)]

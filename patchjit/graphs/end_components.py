@@ -59,7 +59,12 @@ def end_components(system: System, candidates: Mask) -> EndComponents:
         suspects.states[: len(states)] = states
         work = int(len(states) + np.count_nonzero(kept) * system.row_length)
         incoming = (*system.inverse, system.pair_state)
-        arrays = (kept, head, np.zeros(len(lost), np.int64), new_traversal(system))
+        arrays = (
+            kept,
+            head,
+            np.zeros(len(lost), np.int64),
+            new_traversal(system.equations.terminal),
+        )
         _split(system.equations, incoming, *arrays, suspects, len(states), work)
     return EndComponents(kept, head)
 

@@ -49,6 +49,13 @@ def quotient(
     return _build(system, states, group, values, kept, stopping)
 
 
+def without_copy(system: System) -> Quotient:
+    """A system as a quotient of one with the same rows and fewer terminal states."""
+    group = np.arange(system.n_states, dtype=np.int32)
+    group[system.equations.terminal] = OUTSIDE
+    return Quotient(system, group, np.arange(system.n_pairs))
+
+
 def part_of(system: System, states: Any, values: Vector, group: NDArray[np.int32]) -> System:
     """These states alone, in this order, in time that follows their number.
 

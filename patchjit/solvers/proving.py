@@ -9,11 +9,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numba import uint64
 
 from patchjit.graphs.reachability import can_reach, steps_to_end
-from patchjit.models.equations import ROUNDOFF, System, Vector
+from patchjit.kernel import kernel
+from patchjit.models.equations import ROUNDOFF, Equations, Mask, System, Vector, pairs_of
 from patchjit.solvers.automatic.strategy import converge
 from patchjit.solvers.certify import (
     Certificate,
@@ -170,19 +173,13 @@ class Proof:
         """The most that any policy collects of the residuals and a bonus, which leaves room."""
         if self.ledger.remaining < system.n_pairs:
             return np.zeros(system.n_states)
-        middle, gross, chosen = residuals
-        free = ~system.equations.terminal
-        rewards = middle + system.equations.precision * gross
-        own = chosen[free]
-        rewards[own] = np.abs(middle[own]) + system.equations.precision * gross[own]
-        if np.count_nonzero(values) < len(own):
-            system = system.replace(terminal=_exactly_zero(system, values, rewards))
-        bonus = np.maximum(bonus, _LEAST_BONUS)
-        bonus[free] += rewards[own] / 2
-        errors = system.replace(rewards=rewards + bonus[system.pair_state])
+        rewards, leeway = np.empty(system.n_pairs), np.empty(system.n_states)
+        if _fill_error_rewards(system.equations, residuals, values, bonus, rewards, leeway):
+            system = system.replace(terminal=_exactly_zero(system, values, residuals))
+        errors = system.replace(rewards=rewards)
         search = Search(errors, np.zeros(system.n_states), self.ledger)
         with self.ledger.aside():
-            converge(search, Target(0.0, leeway=bonus / 2))
+            converge(search, Target(0.0, leeway=leeway))
         return search.estimate()
 
 
@@ -193,10 +190,31 @@ def _concave(values: Vector) -> Vector:
         return np.where(sizes > 0, sizes * (2 + np.log(sizes.max() / sizes)), 0.0)
 
 
-def _exactly_zero(system: System, values: Vector, needs: Vector) -> Vector:
+@kernel
+def _fill_error_rewards(
+    equations: Equations, residuals: Residuals, values: Any, bonus: Any, rewards: Any, leeway: Any
+) -> bool:
+    """Returns whether any value is 0 that is not terminal."""
+    (middle, gross, chosen), any_zero = residuals, False
+    for state in range(len(values)):
+        room = 0.0
+        if not equations.terminal[state]:
+            own = uint64(chosen[state])
+            room = max(bonus[state], _LEAST_BONUS) + abs(middle[own]) / 2
+            room += equations.precision * gross[own] / 2
+            any_zero |= values[state] == 0
+        leeway[state] = room / 2
+        for pair in pairs_of(equations, state):
+            residual = abs(middle[pair]) if pair == uint64(chosen[state]) else middle[pair]
+            rewards[pair] = residual + equations.precision * gross[pair] + room
+    return any_zero
+
+
+def _exactly_zero(system: System, values: Vector, residuals: Residuals) -> Mask:
     """The states from which no pair that may be best leads to any value or residual."""
-    inexact = values != 0
-    inexact[system.pair_state[needs > 0]] = True
-    leads_on = (needs >= 0) & (system.equations.discount > 0)
-    contending = system.keeping(leads_on & ~inexact[system.pair_state])
-    return system.equations.terminal | ~can_reach(contending, inexact)
+    most = residuals.middle + system.equations.precision * residuals.gross
+    inexact, free = values != 0, ~system.equations.terminal
+    inexact[system.pair_state[most > 0]] = True
+    inexact[free] |= residuals.gross[residuals.chosen[free]] > 0
+    leads_on = (most >= 0) & (system.equations.discount > 0) & ~inexact[system.pair_state]
+    return ~(free & can_reach(system.keeping(leads_on), inexact))

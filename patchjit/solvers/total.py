@@ -13,7 +13,7 @@ from numba import uint64
 from numpy.typing import NDArray
 
 from patchjit.graphs.end_components import end_components, surely_ending
-from patchjit.graphs.quotient import Quotient, quotient
+from patchjit.graphs.quotient import Quotient, quotient, without_copy
 from patchjit.graphs.reachability import (
     EVERY_PAIR,
     can_reach,
@@ -113,7 +113,10 @@ class Reduction:
         if self.prize is not None:
             sure = _sure_of(self.prize, system, depth, chosen)
             values[sure], settled = self.prize, settled | sure
-        if np.count_nonzero(settled) > self.system.n_terminal:
+        if np.count_nonzero(settled) == system.n_terminal > self.system.n_terminal:
+            self._steps.append(_Step(self.system, values, chosen, without_copy(system)))
+            self.system = system
+        elif np.count_nonzero(settled) > self.system.n_terminal:
             self._settle(settled, values, chosen, values=values)
             if self.prize is not None:  # whose own error is now in the rewards
                 self.system = self.system.replace(precision=3 * system.equations.precision)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import uint64
 
-from patchjit.graphs.components import Components, strong_components
+from patchjit.graphs.components import Components, likely_order, strong_components
 from patchjit.graphs.quotient import OUTSIDE, part_of
 from patchjit.kernel import kernel
 from patchjit.models.equations import Equations, System, entries_of, pairs_of
@@ -21,8 +21,8 @@ from patchjit.solvers.backup import best_on_leaving
 from patchjit.solvers.search import Search, Strategy
 from patchjit.solvers.targets import Target
 
-_SAMPLED = 200  # states; the order within a smaller component matters little
-_SAMPLE = 200  # states
+_SAMPLE = 200  # states; the order within a smaller component matters little
+_RARE = 0.05  # a probability
 _LARGE = 30_000  # transitions
 _TANGLED = 0.25  # the share of steps against the order, from which sweeps gain little by it
 _FIRST_PART, _LARGEST_PART = 64, 16_384  # states handed over at once, at least
@@ -99,46 +99,59 @@ def _largest(equations: Equations, components: Components, skipped: Any) -> tupl
 
 
 def _plan(system: System) -> _Plan:
-    """Put each larger component in the order of the search, or of its numbers, rising or falling."""
-    order, first = strong_components(system)
-    sampled = (
-        np.flatnonzero(np.diff(first) > _SAMPLED) if len(order) - len(first) > _SAMPLED else ()
-    )
-    if not len(sampled):
-        return _Plan(Components(order, first), [])
-    order, tangled = order.copy(), []
-    place = np.full(system.n_states, -1, np.int32)
-    for component in map(int, sampled):
+    order, first = components = strong_components(system)
+    if len(order) - len(first) < _SAMPLE:
+        return _Plan(components, [])
+    place, tangled = np.full(system.n_states, OUTSIDE, np.int32), []
+    for component in np.flatnonzero(np.diff(first) > _SAMPLE).tolist():
         members = order[first[component] : first[component + 1]]
-        searched, rising, falling = _steps_against(system.equations, members, place)
-        least = min(searched, rising, falling)
         work = len(members) * system.work // system.n_states
-        if work > _LARGE and (least > _TANGLED or not system.is_sparse or work > LARGEST // 2):
+        against = _arrange(system, members, place)
+        if work > _LARGE and (against > _TANGLED or not system.is_sparse or work > LARGEST // 2):
             tangled.append(component)
-        elif least < searched:
-            members[:] = np.sort(members)[:: 1 if rising == least else -1]
-    return _Plan(Components(order, first), tangled)
+    return _Plan(components, tangled)
+
+
+def _arrange(system: System, members: Any, place: Any) -> float:
+    """Put a component in the order of a search, or of its numbers: whichever fewest steps defy.
+
+    Returns the share of steps that do.
+    """
+    searched, rising, falling, has_rare = _steps_against(system.equations, members, place)
+    # Where only rare steps close the cycles, a search that follows them loses the usual flow.
+    if has_rare and min(searched, rising, falling) < _TANGLED and 8 * len(members) > len(place):
+        members[:] = likely_order(system, members, _RARE)
+        searched, rising, falling, _ = _steps_against(system.equations, members, place)
+    if min(rising, falling) < searched:
+        members[:] = np.sort(members)[:: 1 if rising < falling else -1]
+    return min(searched, rising, falling)
 
 
 @kernel
-def _steps_against(equations: Equations, members: Any, place: Any) -> tuple[float, float, float]:
-    """The chance that a step leads to a member yet to be swept, in each of the three orders."""
+def _steps_against(
+    equations: Equations, members: Any, place: Any
+) -> tuple[float, float, float, bool]:
+    """In a sample: the chance of a step to a member yet to be swept, in each of the three orders.
+
+    Also whether any step between members is rare.
+    """
     for index in range(len(members)):
         place[members[index]] = index
-    searched, rising, falling, total = 0.0, 0.0, 0.0, 0.0
+    searched, rising, falling, total, has_rare = 0.0, 0.0, 0.0, 0.0, False
     for index in range(0, len(members), len(members) // _SAMPLE):
         state = members[index]
         for pair in pairs_of(equations, state):
             total += 1
             for entry in entries_of(equations, pair):
                 successor, weight = equations.successors[entry], equations.probabilities[entry]
-                if place[successor] >= 0:
+                if place[successor] != OUTSIDE:
                     searched += weight * (place[successor] > index)
                     rising += weight * (successor > state)
                     falling += weight * (successor < state)
+                    has_rare |= weight <= _RARE
     for state in members:
-        place[state] = -1
-    return searched / total, rising / total, falling / total
+        place[state] = OUTSIDE
+    return searched / total, rising / total, falling / total, has_rare
 
 
 def _hand_over(search: Search, target: Target, states: Any, group: Any, strategy: Strategy) -> None:
