@@ -17,7 +17,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 import tracemalloc
 from collections.abc import Callable
 from dataclasses import replace
@@ -28,20 +27,12 @@ import numpy as np
 from solver_families import FAMILIES
 from solver_peers import CANDIDATES, SETTINGS, SOLVERS
 from solver_workloads import WORKLOADS, Model, garnet, grid
+from timing import fastest
 
 import patchjit as pj
 from patchjit import domains
 
 _LONGEST_PEER = 5.0  # seconds for one run
-
-
-def fastest(run: Callable[[], Any], budget: float = 0.3, least: int = 3) -> float:
-    times: list[float] = []
-    while len(times) < least or (sum(times) < budget and len(times) < 300):
-        began = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - began)
-    return min(times)
 
 
 def peak_memory(run: Callable[[], Any]) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +13,13 @@ from numpy.typing import NDArray
 from patchjit.approximations.functions import QFunction, QTable
 from patchjit.approximations.joint import Shape, distinct_components, shape_of
 from patchjit.checks import frozen, signed
-from patchjit.errors import ConvergenceError, ModelError
+from patchjit.errors import ModelError
 from patchjit.models.implicit.product import Product
 from patchjit.models.implicit.world import available_actions
 from patchjit.models.mdp import MDP
 from patchjit.solvers.exact import solve
 from patchjit.solvers.results import Solution
+from patchjit.solvers.tolerance import closely
 
 
 class Sums(NamedTuple):
@@ -32,10 +34,7 @@ class Sums(NamedTuple):
 
 def solve_closely(mdp: MDP) -> Solution:
     """A solution whose error is far below any difference that a learner would act on."""
-    try:
-        return solve(mdp, rtol=1e-11)
-    except ConvergenceError:
-        return solve(mdp)
+    return closely(partial(solve, mdp))
 
 
 class Sum(QFunction):

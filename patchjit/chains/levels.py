@@ -13,6 +13,22 @@ from patchjit.kernel import helper, kernel
 
 _STRONG = 0.25  # of a row's strongest link; a weaker one does not merge two rows
 _LARGEST_GROUP = 4
+_SAMPLE = 100  # rows, and entries of each
+
+
+@kernel
+def symmetric_share(matrix: Matrix) -> float:
+    """How much of the weight of a sample of rows is matched by weight the other way."""
+    matched, total, count = 0.0, 0.0, len(matrix.leak)
+    for row in range(0, count, count // _SAMPLE + 1):
+        for entry in range(
+            matrix.first[row], min(matrix.first[row + 1], matrix.first[row] + _SAMPLE)
+        ):
+            column, weight, back = matrix.columns[entry], matrix.weights[entry], 0.0
+            for other in range(matrix.first[column], matrix.first[column + 1]):
+                back += matrix.weights[other] * (matrix.columns[other] == row)
+            matched, total = matched + min(weight, back), total + weight
+    return matched / total
 
 
 def weigh_by_visits(matrix: Matrix) -> NDArray[np.float64]:

@@ -3,6 +3,7 @@
 A Krylov method (GCR) starts with symmetric Gauss-Seidel sweeps as its preconditioner. If that is
 slow, a narrow band is eliminated outright; anything else gets coarser levels of merged states, each
 solved by two Krylov steps of its own (Notay's K-cycle). A wide band is the last resort.
+For a nearly symmetric chain, conjugate gradients take GCR's place, which stalls there.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 
 from patchjit.chains import matrix as matrices
 from patchjit.chains.elimination import Elimination
-from patchjit.chains.levels import coarsen, weigh_by_visits
+from patchjit.chains.levels import coarsen, symmetric_share, weigh_by_visits
 from patchjit.chains.matrix import Matrix
 from patchjit.kernel import helper, kernel
 from patchjit.models.equations import Vector
@@ -26,6 +27,7 @@ _SMALL = 120  # rows; up to this many are always eliminated
 _NARROW = 40  # entries a row, in a band that is cheaper than levels
 _LARGEST_BAND = 50_000_000  # entries
 _CHEAP_BAND = 6000  # operations a transition, about what a Krylov method spends on failing
+_SYMMETRIC = 0.8  # of the weights
 _RESTART = 12  # directions kept
 _MOST_STEPS = 100
 _LEVELS_PAY = 15  # steps still to go, beyond which coarser levels repay their making
@@ -44,6 +46,7 @@ class Means(Enum):
 class _Level:
     def __init__(self, matrix: Matrix, directions: int, is_transpose: bool = False) -> None:
         self.matrix = matrix
+        self.galerkin = False
         self.exact: Elimination | None = None
         self._is_transpose = is_transpose
         self._coarser: _Level | None = None
@@ -56,9 +59,10 @@ class _Level:
             self.exact = Elimination(self.matrix, np.arange(len(self._answer))).factorise()
         return self
 
-    def add_levels(self) -> None:
+    def add_levels(self, galerkin: bool) -> None:
         if self.exact:
             return
+        self.galerkin = galerkin
         halved, first_group = coarsen(self.matrix)
         coarse, second_group = coarsen(halved)
         if len(coarse.leak) < 0.75 * len(self.matrix.leak):
@@ -66,13 +70,13 @@ class _Level:
             shrinks = coarse.first[-1] < 0.45 * self.matrix.first[-1]
             self._coarser = _Level(coarse, 2 if shrinks else 1).eliminate_if_small()
             self._group, self._coarse_right = second_group[first_group], np.empty(len(coarse.leak))
-            self._coarser.add_levels()
+            self._coarser.add_levels(galerkin)
 
     def transposed(self) -> _Level:
         """The same groups and factors serve the transpose."""
         matrix = self.matrix if self.exact else matrices.transposed(self.matrix)
         level = _Level(matrix, len(self._directions), is_transpose=True)
-        level.exact, level._group = self.exact, self._group
+        level.exact, level._group, level.galerkin = self.exact, self._group, self.galerkin
         level._coarser = self._coarser and self._coarser.transposed()
         level._coarse_right = np.empty(len(self._coarse_right))
         return level
@@ -80,13 +84,14 @@ class _Level:
     def step(self, number: int, residual: Any, answer: Any) -> float:
         """Move part of the residual into the answer. Returns the squared norm of the rest."""
         kept = number % len(self._directions)
+        older = min(number, 1) if self.galerkin else kept
         direction, correction = self._directions[kept, 0], self._coarse_right
         correction.fill(0)
         matrices.sweep_forward(self.matrix, residual, direction, self._group, correction)
         if self._coarser:
             correction = self._coarser.estimate(correction)
         matrices.sweep_back(self.matrix, residual, direction, self._group, correction)
-        return _descend(self.matrix, self._directions, kept, residual, answer)
+        return _descend(self.matrix, self._directions, kept, older, residual, answer, self.galerkin)
 
     def estimate(self, right: Any) -> Any:
         if self.exact:
@@ -185,8 +190,12 @@ class LinearSystem:
             if band.entries <= min(_NARROW * len(self.states), _LARGEST_BAND):
                 self.means, self._top.exact = Means.NARROW_BAND, band.factorise()
                 return
-        self.means, self._scales = Means.LEVELS, weigh_by_visits(self._top.matrix)
-        self._top.add_levels()
+        self.means, symmetric = Means.LEVELS, symmetric_share(self._top.matrix) > _SYMMETRIC
+        if symmetric:
+            self._top = _Level(self._top.matrix, 2)
+        else:
+            self._scales = weigh_by_visits(self._top.matrix)
+        self._top.add_levels(galerkin=symmetric)
 
     def _try_wide_band(self) -> bool:
         from scipy.sparse import csr_array
@@ -218,20 +227,32 @@ def add_multiple(result: Any, factor: float, vector: Any) -> None:
 
 
 @kernel
-def _descend(matrix: Matrix, directions: Any, newest: int, residual: Any, answer: Any) -> float:
-    """Make the newest direction's image orthogonal to the others, and go the best way along it."""
-    direction, image = directions[newest, 0], directions[newest, 1]
+def _descend(
+    matrix: Matrix,
+    directions: Any,
+    newest: int,
+    older: int,
+    residual: Any,
+    answer: Any,
+    galerkin: bool,
+) -> float:
+    """Make the newest direction independent of so many older ones, and go the best way along it.
+
+    That leaves the least residual; or by Galerkin's rule, one orthogonal to the direction.
+    """
+    direction, image, test = directions[newest, 0], directions[newest, 1], 0 if galerkin else 1
     matrices.multiply(matrix, direction, image)
-    for older in range(newest):
-        overlap = dot(directions[older, 1], image)
-        add_multiple(direction, -overlap, directions[older, 0])
-        add_multiple(image, -overlap, directions[older, 1])
-    length = np.sqrt(dot(image, image))
+    for back in range(older):
+        other = (newest - older + back) % len(directions)
+        overlap = dot(directions[other, test], image)
+        add_multiple(direction, -overlap, directions[other, 0])
+        add_multiple(image, -overlap, directions[other, 1])
+    length = np.sqrt(dot(directions[newest, test], image))
     factor = 1 / length if length > 0 else 0.0
     for row in range(len(image)):
         direction[row] *= factor
         image[row] *= factor
-    distance = dot(image, residual)
+    distance = dot(directions[newest, test], residual)
     add_multiple(answer, distance, direction)
     add_multiple(residual, -distance, image)
     return dot(residual, residual)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from patchjit.kernel import helper, kernel
 from patchjit.kernel.instructions import prefetch
 from patchjit.kernel.threads import run_blocks
-from patchjit.models.equations import Equations, System, prefetch_row, row_mean
+from patchjit.models.equations import Equations, System, prefetch_row
 
 _AHEAD = 8  # rows between asking for one and reading it
 
@@ -149,7 +149,12 @@ def _transpose(matrix: Matrix, first: Any, middle: Any, rows: Any, weights: Any)
 
 @helper(inline=True)
 def _pull(matrix: Matrix, start: int, stop: int, vector: Any) -> float:
-    return row_mean(matrix.columns, matrix.weights, start, stop, vector)
+    # Rows are mostly short, and a plain loop has none of the set-up of a vectorised one.
+    total, entry = 0.0, uint64(start)
+    while entry < uint64(stop):
+        total += matrix.weights[entry] * vector[matrix.columns[entry]]
+        entry += uint64(1)
+    return total
 
 
 @kernel

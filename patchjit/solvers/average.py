@@ -43,7 +43,7 @@ def solve_average(
     """
     absolute, relative = tolerance_of(tol, rtol)
     ledger, system = Ledger(check_threads(threads), None, progress), system_of(mdp)
-    aim = Target(0.0, relative) if relative < math.inf else Target(absolute / 2)
+    aim = Target(0.0, 1.8 * relative) if relative < math.inf else Target(absolute / 2)
     starts, best, fault = start_states(mdp), None, None
     with ledger.progress:
         for gains, rounding, check in find_gain(system, ledger, aim):

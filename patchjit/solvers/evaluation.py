@@ -16,7 +16,8 @@ from patchjit.solvers.optimum import Request, optimise
 from patchjit.solvers.results import Evaluation
 from patchjit.solvers.tolerance import Tolerance, tolerance_of
 
-_AIM = Tolerance(relative=1e-10)  # so that close policies can be told apart
+_AIM = Tolerance(relative=1e-10)
+_SMALL = 20_000  # transitions; in a smaller chain, more digits cost next to nothing
 
 
 def evaluate(
@@ -34,7 +35,7 @@ def evaluate(
     or function of the caller's states, or a result with a ``policy``. Without a discount or a
     horizon, a state from which it may lose for ever is worth ``-inf`` (a cost of ``+inf``).
     ``tol`` and ``rtol`` are as in ``solve``. With neither, six digits are proven in every state,
-    and about ten if rounding allows.
+    and a small model gets about ten.
 
     >>> mdp = pj.MDP.from_arrays([[[0.5, 0.5]], [[0.0, 1.0]]], [[1.0], [0.0]], discount=1)
     >>> pj.evaluate(mdp, [0, 0]).values.round(6).tolist()
@@ -49,7 +50,7 @@ def evaluate(
         values, bound = follow_for(mdp, chain, horizon, ledger.threads)
         bounds = np.full(len(values), bound)
     else:
-        aim = _AIM if tol is None and rtol is None else None
+        aim = _AIM if tol is None and rtol is None and chain.work < _SMALL else None
         values, _, bounds = optimise(mdp, chain, Request(tolerance, ledger, aim=aim)).certificate
     return Evaluation(
         mdp=mdp,

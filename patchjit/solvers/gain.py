@@ -14,7 +14,7 @@ from patchjit.solvers.search import Search
 from patchjit.solvers.targets import Target
 
 _LEAKS = (1e-3, 1e-6, 1e-6, 1e-8, 1e-8, 1e-10, 1e-10, 1e-12)
-_NO_LEAK = 2.0**-50  # too small to matter, yet it lets a target be a share of the gain
+_FOR_EVER = 1e30  # steps
 
 
 def find_gain(
@@ -27,17 +27,13 @@ def find_gain(
     whose ``of_least`` is a share of the gain, plain sweeps come first.
     """
     undiscounted, relative = system.replace(discount=1.0), np.zeros(system.n_states)
-
-    def checked(values: Vector) -> tuple[Vector, float, Search]:
-        check = Search(undiscounted, values.copy(), ledger)
-        check.sweep()
-        return check.values - values, check.rounding, check
-
     if aim and not system.has_terminal:
-        search = Search(system.replace(discount=1 - _NO_LEAK), relative.copy(), ledger)
-        sweep_while_fast(search, target := Target(aim.absolute, aim.of_least * _NO_LEAK))
+        search = Search(undiscounted, relative.copy(), ledger)
+        # A change common to all states would add up for ever, so the values' size is the gain's.
+        search.status["reach"], target = _FOR_EVER, Target(aim.absolute, aim.of_least / _FOR_EVER)
+        sweep_while_fast(search, target)
         if search.reached(target):
-            yield checked(search.values)
+            yield search.values - search.space.swept, search.rounding, search
     scale = float(np.abs(system.equations.rewards).max(initial=0))
     for leak in _LEAKS:
         if relative.any():
@@ -46,4 +42,6 @@ def find_gain(
             search = Search(system.replace(discount=1 - leak), relative, ledger)
         converge(search, Target(scale * leak / 10))
         relative = search.values
-        yield checked(relative)
+        check = Search(undiscounted, relative.copy(), ledger)
+        check.sweep()
+        yield check.values - relative, check.rounding, check

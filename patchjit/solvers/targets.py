@@ -11,7 +11,7 @@ from patchjit.kernel import helper
 from patchjit.models.equations import Vector
 
 _NO_LEEWAY = np.zeros(0)
-# Where values of both signs occur, those near 0 are taken to cancel this share of the largest.
+# Where values of both signs occur, those near 0 are taken to cancel this share of either.
 _CANCELLED = 0.02
 
 
@@ -33,7 +33,7 @@ def allowed_everywhere(target: Target, lowest: float, highest: float) -> float:
     """The residual that is enough in every state, given the range of the values."""
     least = max(lowest, -highest)
     if least < 0:
-        least = _CANCELLED * max(-lowest, highest)
+        least = _CANCELLED * min(-lowest, highest)
     return max(target.absolute, max(target.of_least, target.of_own) * least)
 
 

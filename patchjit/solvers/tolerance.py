@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,9 +16,12 @@ from patchjit.solvers.backup import backup_size
 from patchjit.solvers.certify import Certificate
 
 DEFAULT_RTOL = 1e-6
+CLOSE_RTOL = 1e-11  # for answers whose error must be far below any difference that matters
 NEGLIGIBLE = 1e-280  # no smaller error is sought: its own arithmetic would underflow
 _FINEST = 4 * ROUNDOFF  # of a value; 64-bit floats hold no more
 _SIZE_SWEEPS = 4
+
+Answer = TypeVar("Answer")
 
 
 class Tolerance(NamedTuple):
@@ -38,6 +42,14 @@ def tolerance_of(tol: Any, rtol: Any) -> Tolerance:
     return Tolerance(
         absolute, (DEFAULT_RTOL if rtol is None else positive_number("rtol", rtol)) / 2
     )
+
+
+def closely(solver: Callable[..., Answer]) -> Answer:
+    """To ``CLOSE_RTOL``; or if rounding does not allow that, to the default."""
+    try:
+        return solver(rtol=CLOSE_RTOL)
+    except ConvergenceError:
+        return solver()
 
 
 def _largest_allowed(certificate: Certificate, tolerance: Tolerance) -> float:

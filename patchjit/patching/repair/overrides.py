@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +21,8 @@ from patchjit.progress import Progress
 from patchjit.solvers.evaluation import evaluate
 from patchjit.solvers.exact import solve
 from patchjit.solvers.results import Evaluation, Solution, start_mean
+from patchjit.solvers.tolerance import CLOSE_RTOL, closely
 
-_FINEST = 1e-10  # the error asked of the optimum, as a share of each state's size
 _ATTEMPTS = 3
 
 
@@ -59,7 +60,7 @@ def repair(
     room = mdp.n_states if max_size is None else whole_number("max_size", max_size, 0)
     given = as_policy(mdp, policy)
     optimum = _optimum(mdp, progress)
-    floor = 4 * _expected_error(optimum) + _FINEST * start_mean(mdp, np.abs(optimum.values))
+    floor = 4 * _expected_error(optimum) + CLOSE_RTOL * start_mean(mdp, np.abs(optimum.values))
     assessor = Assessor(optimum, given, as_policy(mdp, optimum), floor / 16)
     with Progress("Repairing", None, " patches", progress) as bar:
         search = PatchSearch(assessor, max(allowed - floor, floor), room, bar)
@@ -105,10 +106,7 @@ def _expected_error(result: Solution | Evaluation) -> float:
 
 
 def _optimum(mdp: MDP, progress: bool | None) -> Solution:
-    try:
-        optimum = solve(mdp, rtol=_FINEST, progress=progress)
-    except ConvergenceError:
-        optimum = solve(mdp, progress=progress)
+    optimum = closely(partial(solve, mdp, progress=progress))
     for state in np.flatnonzero(np.isinf(optimum.values) & (mdp.start > 0))[:1]:
         fault = "every policy may lose for ever"
         if signed(mdp, optimum.values[state]) > 0:
@@ -128,7 +126,7 @@ def _prove(optimum: Solution, assessor: Assessor, given: NDArray[Any], trial: Tr
     policy = with_overrides(given, states, mdp.pair_action[trial.rows[states]])
     # What is done where the start never leads changes nothing, but could defeat the proof.
     unseen = np.flatnonzero(trial.visits[: mdp.n_states] == 0)
-    score = evaluate(mdp, with_overrides(policy, unseen, optimum.policy[unseen]))
+    score = closely(partial(evaluate, mdp, with_overrides(policy, unseen, optimum.policy[unseen])))
     loss = signed(mdp, optimum.expected - score.expected)
     return _Proven(score.expected, loss + _expected_error(optimum) + _expected_error(score))
 

@@ -33,6 +33,8 @@ def converge(search: Search, target: Target) -> None:
     # Sweeps are slow to carry values far from the ends, but quick where a discounted chain mixes.
     if worth_searching and system.has_terminal:
         _in_turn(search, target, _follow_edit)
+    elif worth_searching and not system.has_choices:
+        _in_turn(search, target, sweep_while_fast)
     else:
         _in_turn(search, target, sweep_while_fast, _iterate_cheap_policies)
     if search.finished(target):
@@ -56,7 +58,9 @@ def _in_turn(search: Search, target: Target, *stages: Strategy) -> None:
 
 def _is_packable(search: Search) -> bool:
     system = search.system
-    return system.has_choices and system.is_sparse and system.work < LARGEST
+    # A chain is solved sooner as linear equations, unless its values differ hugely in size.
+    suits = system.is_sparse and (system.has_choices or pays_seldom(system))
+    return suits and system.work < LARGEST
 
 
 def _follow_edit(search: Search, target: Target) -> None:
@@ -112,7 +116,8 @@ def _sweep_in_place(search: Search, target: Target) -> None:
 
 
 def _iterate_cheap_policies(search: Search, target: Target) -> None:
-    if not (_is_packable(search) and pays_seldom(search.system)):
+    system = search.system
+    if not (system.is_sparse and pays_seldom(system)):
         _iterate_policies(search, target, while_cheap=_is_packable(search))
 
 

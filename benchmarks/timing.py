@@ -1,0 +1,16 @@
+"""The best of several runs, since the machine's noise only ever adds time."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+
+def fastest(run: Callable[[], Any], budget: float = 0.3, least: int = 3) -> float:
+    times: list[float] = []
+    while len(times) < least or (sum(times) < budget and len(times) < 300):
+        began = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - began)
+    return min(times)
