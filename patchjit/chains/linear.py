@@ -127,6 +127,10 @@ class LinearSystem:
         if means is not Means.SWEEPS and not self._top.exact:
             self._strengthen(try_band=means is Means.NARROW_BAND)
 
+    @property
+    def is_direct(self) -> bool:
+        return self._top.exact is not None
+
     @cached_property
     def _transposed_top(self) -> _Level:
         return self._top.transposed()

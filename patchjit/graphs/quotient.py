@@ -1,4 +1,4 @@
-"""A smaller system: some of the states, perhaps merged, with the values of the rest taken as known."""
+"""A smaller system: some of the states, perhaps merged, given the values of the rest."""
 
 from __future__ import annotations
 

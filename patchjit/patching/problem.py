@@ -115,7 +115,7 @@ class Problem:
             return replace(
                 self.world.to_mdp(), states=self.spaces.states, actions=self.spaces.actions
             )
-        return MDP.from_gymnasium(self.world, self.discount)
+        return MDP.from_gymnasium(self.world, self.spaces.discount)
 
     @cached_property
     def solution(self) -> Solution:

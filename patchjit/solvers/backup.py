@@ -82,6 +82,15 @@ def _fill_pair_values(
 
 
 @helper(inline=True)
+def leaving_chance(equations: Equations, state: Any, pair: Any) -> float:
+    """The probability of not staying put, with the discount counted as a way to leave."""
+    away = 0.0
+    for entry in entries_of(equations, pair):
+        away += equations.probabilities[entry] * (equations.successors[entry] != state)
+    return 1 - equations.discount + equations.discount * away
+
+
+@helper(inline=True)
 def ending_chance(equations: Equations, pair: Any) -> float:
     """The probability of reaching a terminal state at once."""
     chance = 0.0

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from patchjit.kernel import helper, kernel
 from patchjit.kernel.threads import run_blocks
 from patchjit.models.equations import ROUNDOFF, Equations, System, Vector, entries_of, pairs_of
-from patchjit.solvers.backup import ending_chance
+from patchjit.solvers.backup import ending_chance, leaving_chance
 from patchjit.solvers.ledger import Ledger
 from patchjit.solvers.search import Search, Sweep
+from patchjit.solvers.sweeps import TIE
 
 UNDERFLOW = 1e-306  # more than a backup can lose to numbers too small to represent
 _SAFETY = 1 + 1e-9  # covers the rounding of the few operations that compute a bound
@@ -25,7 +26,7 @@ _CHEAPEST = 1e-4  # of the largest reward or cost; a cheaper step counts too man
 
 
 class Certificate(NamedTuple):
-    """Both the optimum and the value of the ``chosen`` pairs are within ``bounds`` of ``values``."""
+    """The optimum and what the ``chosen`` pairs earn are within ``bounds`` of ``values``."""
 
     values: Vector
     chosen: NDArray[np.int64]
@@ -70,7 +71,8 @@ def _unproven(system: System) -> Vector:
 
 
 def residuals_of(system: System, values: Vector, threads: int | None) -> Residuals:
-    residuals = Residuals(*np.empty((2, system.n_pairs)), system.equations.first_pair[:-1].copy())
+    middle, sizes = np.empty((2, system.n_pairs))
+    residuals = Residuals(middle, sizes, system.equations.first_pair[:-1].copy())
     gross = np.zeros(0) if system.gross is None else system.gross
     size = (system.n_states, system.work, threads)
     run_blocks(_fill_residuals, *size, system.equations, gross, values, residuals)
@@ -101,7 +103,7 @@ def _fill_residuals(
     first: int, stop: int, equations: Equations, gross: Any, values: Any, residuals: Residuals
 ) -> None:
     for state in range(uint64(first), uint64(stop)):
-        bar = -np.inf  # of pairs that differ only by rounding, the first is chosen
+        bar, choices = -np.inf, len(pairs_of(equations, state))
         for pair in pairs_of(equations, state):
             if equations.terminal[state]:
                 residuals.middle[pair] = residuals.gross[pair] = 0.0
@@ -110,8 +112,10 @@ def _fill_residuals(
             reward = equations.rewards[pair]
             size += gross[pair] if len(gross) else abs(reward)
             residuals.middle[pair], residuals.gross[pair] = reward + drift, size
-            if reward + drift > bar:
-                residuals.chosen[state], bar = pair, reward + drift + 3 * ROUNDOFF * size
+            # A pair that seldom leaves has a small residual, however bad it is.
+            leaves = leaving_chance(equations, state, pair) if choices > 1 else 1.0
+            if reward + drift > bar * leaves and leaves > 0:
+                residuals.chosen[state], bar = pair, (reward + drift + TIE * size) / leaves
 
 
 @kernel

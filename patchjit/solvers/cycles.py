@@ -46,6 +46,14 @@ def _may_gain_and_last(equations: Equations) -> bool:
 def _best_cycles(system: System, pairs: Any, head: Any) -> Cycles | None:
     """In each end component, the best average lies between the least and the greatest gain."""
     cycles = system.select(pairs, system.pair_state[pairs])
+    # Each component is scaled, exactly, so that one with huge rewards blurs no other.
+    rewards, owners, largest = (
+        cycles.equations.rewards,
+        head[cycles.pair_state],
+        np.zeros(len(head)),
+    )
+    np.maximum.at(largest, owners, np.abs(rewards))
+    cycles = cycles.replace(rewards=np.ldexp(rewards, -np.frexp(largest[owners])[1]))
     states = np.flatnonzero(~cycles.equations.terminal)
     for gains, rounding, check in find_gain(cycles, Ledger()):
         least, most = np.full(system.n_states, np.inf), np.full(system.n_states, -np.inf)

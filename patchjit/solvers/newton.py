@@ -20,6 +20,7 @@ from patchjit.solvers.targets import Target, allowed_in
 _EXACT = 1e-10
 _ROUGH = 0.1
 _SETTLED = 0.1  # of the residual allowed; an evaluation aims for this
+_FAINT = 1e-6
 _RETRIES = 4  # evaluations of one policy that may fail to lower the residual
 _LONGEST_STEP = 1e4  # with no discount, as a multiple of the values that it began with
 _LEAKS = [10.0**-power for power in (2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 12)]
@@ -47,6 +48,11 @@ class Newton:
     def is_cheap(self) -> bool:
         """Whether a few sweeps were enough to evaluate the last policy."""
         return self._linear is None or self._linear.means is Means.SWEEPS
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the last policy was evaluated by elimination."""
+        return self._linear is not None and self._linear.is_direct
 
     def step(self, target: Target) -> bool:
         """Evaluate and improve, after a greedy sweep. Returns whether another step may help."""
@@ -80,7 +86,7 @@ class Newton:
         if self._linear is None:
             self.changes, means = int(search.status["changes"]), Means.SWEEPS
         else:
-            self.changes, means = np.count_nonzero(chosen != self._chosen), self._linear.means
+            self.changes, means = int((chosen != self._chosen).sum()), self._linear.means
         if self._linear is None or self.changes:
             self._linear, self._chosen = None, chosen  # frees it before its successor is made
             matrix, states = policy_matrix(search.system, chosen, search.ledger.threads)
@@ -94,6 +100,9 @@ class Newton:
         search.ledger.spend(len(linear.states))
         changes -= values
         common = 0.0 if search.system.has_terminal else typical(changes)
+        # Shifting all values would swamp faint ones.
+        if target.by_state and abs(common) < _FAINT * np.abs(changes).max():
+            common = 0.0
         arrays = (self._chosen, values, changes)
         least = _drop_settled(search.equations, target, *arrays, common, search.rounding)
         return changes[linear.states], common, max(least, search.wanted(target))

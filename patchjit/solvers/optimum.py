@@ -61,9 +61,9 @@ def optimise(mdp: MDP, system: System, request: Request) -> Optimum:
 
 def _optimise(mdp: MDP, system: System, request: Request) -> Optimum:
     undiscounted, ledger = mdp.discount == 1, request.ledger
-    if undiscounted:
-        ledger.enter("graph")
     reduction = Reduction(system, signed(mdp, math.inf) if mdp.must_end else 0.0)
+    if undiscounted or reduction.system is not system:
+        ledger.enter("graph")
     if undiscounted and not mdp.must_end and reduction.has_gainful_cycles:
         _refuse_divergence(mdp, reduction.lift(_zero(reduction.system)).values[: mdp.n_states])
     certificate, complete = _solve(reduction, request)

@@ -18,6 +18,7 @@ from patchjit.graphs.reachability import can_reach, steps_to_end
 from patchjit.kernel import kernel
 from patchjit.models.equations import ROUNDOFF, Equations, Mask, System, Vector, pairs_of
 from patchjit.solvers.automatic.strategy import converge
+from patchjit.solvers.backup import leaving_chance
 from patchjit.solvers.certify import (
     Certificate,
     Residuals,
@@ -197,16 +198,21 @@ def _fill_error_rewards(
     """Returns whether any value is 0 that is not terminal."""
     (middle, gross, chosen), any_zero = residuals, False
     for state in range(len(values)):
-        room = 0.0
-        if not equations.terminal[state]:
-            own = uint64(chosen[state])
-            room = max(bonus[state], _LEAST_BONUS) + abs(middle[own]) / 2
-            room += equations.precision * gross[own] / 2
-            any_zero |= values[state] == 0
-        leeway[state] = room / 2
+        leeway[state], own = 0.0, uint64(chosen[state])
+        if equations.terminal[state]:
+            for pair in pairs_of(equations, state):
+                rewards[pair] = 0.0
+            continue
+        # The bonus is paid for each move, since staying put adds no rounding.
+        leaves = leaving_chance(equations, state, own)
+        needed = abs(middle[own]) + equations.precision * gross[own]
+        room = max(bonus[state], _LEAST_BONUS / leaves) + needed / leaves / 2
+        leeway[state], any_zero = room * leaves / 2, any_zero | (values[state] == 0)
         for pair in pairs_of(equations, state):
-            residual = abs(middle[pair]) if pair == uint64(chosen[state]) else middle[pair]
-            rewards[pair] = residual + equations.precision * gross[pair] + room
+            rewards[pair] = needed + room * leaves
+            if pair != own:
+                rewards[pair] = middle[pair] + equations.precision * gross[pair]
+                rewards[pair] += room * leaving_chance(equations, state, pair)
     return any_zero
 
 

@@ -29,6 +29,8 @@ from patchjit.solvers.backup import ending_chance
 from patchjit.solvers.certify import Certificate
 from patchjit.solvers.cycles import endless_gains
 
+_SAMPLE = 128  # pairs
+
 
 class _Step(NamedTuple):
     """What was settled of a system, and the quotient that holds the rest."""
@@ -41,7 +43,7 @@ class _Step(NamedTuple):
 
 
 class Reduction:
-    """``system`` is what is left to solve; with a discount, all of it.
+    """``system`` is what is left to solve. With a discount, only zeros are ever settled.
 
     ``endless`` is what never ending is worth if it pays nothing: 0, or by decree an infinity.
     """
@@ -52,6 +54,8 @@ class Reduction:
         self.has_gainful_cycles = False
         self._steps: list[_Step] = []
         if original.equations.discount < 1:
+            if _may_idle(original):
+                self._settle_certainties(with_prize=False)
             return
         if endless > 0:
             self._set_aside_endless()
@@ -96,7 +100,7 @@ class Reduction:
         values[depth >= 0] = value
         self._settle(depth >= 0, values, chosen)
 
-    def _settle_certainties(self) -> None:
+    def _settle_certainties(self, with_prize: bool = True) -> None:
         """The states that are worth exactly 0, and those that are sure of the whole prize."""
         system, (lowest, highest, any_zero) = self.system, self.system.reward_range
         (values, chosen), depth = self._unsettled(), None
@@ -108,7 +112,7 @@ class Reduction:
             self._settle(system.equations.terminal, values, chosen)
             system, (values, chosen), depth = self.system, self._unsettled(), None
         settled = system.equations.terminal
-        if (lowest >= 0 or highest <= 0) and system.gross is None:
+        if with_prize and (lowest >= 0 or highest <= 0) and system.gross is None:
             self.prize = _prize_of(system, 1.0 if highest > 0 else -1.0)
         if self.prize is not None:
             sure = _sure_of(self.prize, system, depth, chosen)
@@ -181,6 +185,13 @@ def _walk_to_exits(system: System, idle: Mask, chosen: NDArray[np.int64]) -> Non
     states = np.unique(system.pair_state[idle])
     depth = search_back(system, states[~idle[chosen[states]]], idle).depth
     steer(system, idle, depth, chosen)
+
+
+def _may_idle(system: System) -> bool:
+    """Whether a sample of the rewards suggests states worth 0, which sweeps only ever approach."""
+    sample = system.equations.rewards[:: system.n_pairs // _SAMPLE + 1]
+    zeros = len(sample) - np.count_nonzero(sample)
+    return bool(10 * zeros > len(sample) and (10 * zeros > 9 * len(sample) or sample.max() <= 0))
 
 
 def _worthless(system: System, chosen: NDArray[np.int64]) -> tuple[Mask, Any]:

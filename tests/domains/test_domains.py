@@ -92,6 +92,6 @@ def test_three_taxis_are_never_flattened():
         problem.mdp  # noqa: B018
     with pytest.raises(pj.ModelError, match=r"action\(state\)"):
         problem.approximation.policy  # noqa: B018
-    run = pj.learn(problem, steps=100_000, score_every=100_000)
+    run = pj.learn(problem, steps=300_000, score_every=300_000)
     assert run.initial == pytest.approx(-366, abs=35)
-    assert run.expected > run.initial + 100
+    assert run.expected > run.initial + 200

@@ -26,6 +26,7 @@ _PROGRESS = np.dtype(
     [
         ("rounds", np.int64),  # made of the component in hand
         ("follows", np.int64),
+        ("patience", np.int64),  # if over 1, go on for so many times the usual rounds
         ("excess", np.float64),  # its least residual so far, as a multiple of that allowed
         ("earlier", np.float64),  # the same when half as many rounds were made
     ]
@@ -63,7 +64,7 @@ def work_on(
         for place in range(0 if warm or level == np.inf else count):
             own[place] = level
         progress.excess, progress.follows, history.kept = np.inf, 0, -1
-    share, limit = max(target.of_own, equations.precision), _FEWEST_ROUNDS + _HANDOVER_WORK // count
+    share = max(target.of_own, equations.precision)
     while outcome == WORKING and backups < budget:
         excess = improve(packed, 0, count, share)
         rounds = progress.rounds = progress.rounds + 1
@@ -81,13 +82,23 @@ def work_on(
         if rounds > _PLAIN_ROUNDS and follows == progress.follows:
             extrapolate(state.history, own, packed.before, packed.allowed, share)
         if rounds & (rounds - 1) == 0:
-            doublings = 2 * (limit - rounds) / rounds
-            outlook = progress.excess * (progress.excess / progress.earlier) ** doublings
-            judged = rounds > max(limit // 8, 2 * _PLAIN_ROUNDS)
-            if rounds >= limit or (judged and not outlook <= _MARGIN):
-                outcome = SLOW
+            outcome = SLOW if _is_slow(progress, count) else WORKING
             progress.earlier = progress.excess
     unpack(members, values, packed)
     if outcome != WORKING:
         progress.rounds = 0
     return outcome, backups
+
+
+@helper
+def _is_slow(progress: Any, count: int) -> bool:
+    """Whether another strategy would finish sooner, at the pace of the later half of the rounds."""
+    rounds, limit = progress.rounds, _FEWEST_ROUNDS + _HANDOVER_WORK // count
+    if rounds <= max(limit // 8, 2 * _PLAIN_ROUNDS):
+        return False
+    if progress.patience > 1:  # the pace says nothing while the least values are being found
+        return rounds >= limit * progress.patience
+    outlook = progress.excess * (progress.excess / progress.earlier) ** (
+        2 * (limit - rounds) / rounds
+    )
+    return rounds >= limit or not outlook <= _MARGIN

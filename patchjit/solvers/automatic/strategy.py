@@ -22,6 +22,8 @@ _SETUP_WORK = 400_000  # transitions; about what setting up any other method cos
 _LINEAR_SWEEPS = 80  # about what policy iteration costs, in sweeps of one policy
 _SCATTERED_SWEEPS = 400  # and where it would read memory at random
 _CROWD = 2000  # states
+_FAINT = 1e4  # a value is faint if rounding elsewhere is this many times its allowed residual
+_PATIENCE = 16  # times the usual number of Gauss-Seidel rounds
 _BETWEEN_STEPS = 4  # sweeps after each step of policy iteration, which carry its news further
 _TRIAL_STEPS = 3  # of policy iteration; if as many choices still change, its news is creeping
 
@@ -45,8 +47,8 @@ def converge(search: Search, target: Target) -> None:
 
 def converge_as_one(search: Search, target: Target) -> None:
     """For a model that is all, or mostly, one strongly connected component."""
-    stages = _work_outward, sweep_while_fast, _sweep_in_place, _iterate_policies, _last_resorts
-    _in_turn(search, target, *stages)
+    _in_turn(search, target, _work_outward, sweep_while_fast, _sweep_in_place)
+    _in_turn(search, target, _iterate_policies, _sweep_faint_values, _last_resorts)
 
 
 def _in_turn(search: Search, target: Target, *stages: Strategy) -> None:
@@ -128,6 +130,8 @@ def _iterate_policies(search: Search, target: Target, while_cheap: bool = False)
     while not search.finished(target) and newton.step(target):
         if while_cheap and not newton.is_cheap:
             return
+        if sparse and not newton.is_direct and _only_faint_values_left(search, target):
+            return
         changes.append(int(search.status["changes"]))
         if spreading and changes[-1] and not search.finished(target):
             spreading = spread_outliers(search, target)
@@ -138,6 +142,21 @@ def _iterate_policies(search: Search, target: Target, while_cheap: bool = False)
         creeping = len(changes) >= _TRIAL_STEPS and 3 * changes[-1] > changes[-_TRIAL_STEPS]
         if creeping and sparse and not search.warm and not search.finished(target):
             solve_outward(search, target)
+
+
+def _only_faint_values_left(search: Search, target: Target) -> bool:
+    return target.of_own > 0 and search.outstanding(target) < search.rounding
+
+
+def _sweep_faint_values(search: Search, target: Target) -> None:
+    """Krylov steps err in proportion to the largest value, but a sweep treats all sizes alike."""
+    if _is_packable(search) and _only_faint_values_left(search, target):
+        search.ledger.enter("faint values")
+        # They are found sooner from 0 than by waiting for their errors to fade.
+        search.values[target.of_own * np.abs(search.values) < search.rounding / _FAINT] = 0
+        order = outward_order(search).order[search.system.n_terminal :]
+        sweep_in_order(search, target, order, _PATIENCE)
+        search.sweep()
 
 
 def _last_resorts(search: Search, target: Target) -> None:

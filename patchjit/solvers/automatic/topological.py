@@ -54,10 +54,11 @@ def solve_by_components(search: Search, target: Target, strategy: Strategy) -> b
     return True
 
 
-def sweep_in_order(search: Search, target: Target, order: Any) -> None:
+def sweep_in_order(search: Search, target: Target, order: Any, patience: int = 1) -> None:
     """Treat all states as one component, for as long as that is quick."""
     whole = Components(order, np.array([0, len(order)], np.int32))
     room, at, slow = _room_for(search.system, _Plan(whole, [])), 0, False
+    room[1].progress["patience"] = patience
     while not (at or slow) and search.call_budget > 0:
         at, slow = _sweep(search, target, whole, room, 0, 1, True)
 
