@@ -38,7 +38,7 @@ def check_threads(threads: Any) -> int | None:
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only view, which leaves the array's own flags alone."""
     view = array.view()
-    view.setflags(write=False)
+    view.setflags(False)  # type: ignore[call-arg]  # `write`; by keyword it takes twice as long
     return view
 
 

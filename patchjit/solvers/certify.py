@@ -222,7 +222,7 @@ def certify_sweep(system: System, sweep: Sweep) -> Certificate:
     rate, top = np.inf, np.inf
     if costs and residual < costs.cost:
         rate, top = residual / (costs.cost - residual), costs.prize + residual
-    values, bounds = np.empty((2, system.n_states))
+    values, bounds = np.empty(system.n_states), np.empty(system.n_states)
     numbers = (shift, uniform, rate, top, rounding)
     _fill_bounds(system.equations.terminal, sweep.values, *numbers, values, bounds)
     return Certificate(values, sweep.chosen.copy(), bounds)

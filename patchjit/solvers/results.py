@@ -44,9 +44,10 @@ class Result:
     """Read-only arrays, a short repr and a notebook summary."""
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
+        fields = vars(self)
+        for name, value in fields.items():
             if isinstance(value, np.ndarray):
-                vars(self)[name] = frozen(value)
+                fields[name] = frozen(value)
 
     def _summary(self) -> dict[str, str]:
         raise NotImplementedError

@@ -131,7 +131,7 @@ class Search:
         return self.outstanding(target) == 0
 
     def finished(self, target: Target) -> bool:
-        return self.reached(target) or (self.exhausted and self.residual < np.inf)
+        return self.residual < np.inf and (self.outstanding(target) == 0 or self.exhausted)
 
     def estimate(self) -> Vector:
         """The values, with a change that the last sweep made in all states carried on for ever."""

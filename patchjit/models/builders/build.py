@@ -226,7 +226,7 @@ def _available(pairs: Pairs, terminal: Any, sign: float, states: Labels, actions
             f"{pairs.describe(row, states, actions)}: the {kind} is {pairs.rewards[row]}; "
             f"it must be finite, or {-sign * np.inf} for an unavailable action"
         )
-    count = first.cumsum(out=first)[-1]
+    count = np.add.accumulate(first, out=first)[-1]
     if count == len(pairs.rewards):
         return pairs if sign > 0 else pairs._replace(rewards=frozen(0.0 - pairs.rewards))
     kept = Pairs(first, *(np.empty(count, column.dtype) for column in pairs[1:]))

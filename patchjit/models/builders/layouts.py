@@ -37,7 +37,7 @@ class Grid(NamedTuple):
 
 def is_sparse(value: Any) -> bool:
     sparse = sys.modules.get("scipy.sparse")
-    return sparse is not None and sparse.issparse(value)
+    return sparse is not None and not isinstance(value, np.ndarray) and sparse.issparse(value)
 
 
 def as_numbers(given: Any, name: str) -> Any:

@@ -84,7 +84,7 @@ def work_on(
         if rounds & (rounds - 1) == 0:
             outcome = SLOW if _is_slow(progress, count) else WORKING
             progress.earlier = progress.excess
-    unpack(members, values, packed)
+    unpack(members, values, packed.values)
     if outcome != WORKING:
         progress.rounds = 0
     return outcome, backups

@@ -14,7 +14,7 @@ from numba import int64, uint64
 from patchjit.graphs.reachability import Layers, search_back, steps_to_end
 from patchjit.kernel import helper, kernel
 from patchjit.models.equations import Equations, System
-from patchjit.solvers.automatic.packed import Packed, follow, improve, new_packed, pack
+from patchjit.solvers.automatic.packed import Packed, follow, improve, new_packed, pack, unpack
 from patchjit.solvers.search import Search
 from patchjit.solvers.targets import Target
 
@@ -76,10 +76,10 @@ def solve_outward(search: Search, target: Target, kept: int = 0) -> None:
     packed, record = new_packed(system, count, system.n_pairs), np.zeros(1, _WINDOW)
     window, begin = record[0], max(kept - roots, 0)
     window["low"], window["entered"], window["layers"] = begin, begin, _FIRST_WINDOW
-    arrays = (depth[members], np.arange(count, dtype=np.uint32), np.empty(count))
+    arrays = (depth.take(members), np.arange(count, dtype=np.uint32), np.empty(count))
     _begin(equations, target, members, search.values, packed, arrays, begin)
     share, spent = max(_MARGIN * target.of_own, equations.precision), 0
-    sweeps = min(3 + int(depth.max()) // 2, _MOST_SWEEPS)
+    sweeps = min(3 + int(depth[order[-1]]) // 2, _MOST_SWEEPS)
     while window["low"] < count:
         entered = max(int(window["entered"]), min(1000, count))
         budget = min(sweeps * system.n_pairs * entered // count - spent, search.call_budget)
@@ -89,7 +89,7 @@ def solve_outward(search: Search, target: Target, kept: int = 0) -> None:
         spent += backups
         search.ledger.spend(backups)
     if window["low"] == count or system.has_terminal:
-        search.values[members] = packed.values
+        unpack(members, search.values, packed.values)
     search.sweep()
 
 

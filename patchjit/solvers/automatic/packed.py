@@ -13,7 +13,7 @@ from numba import uint64
 from numpy.typing import NDArray
 
 from patchjit.graphs.quotient import OUTSIDE
-from patchjit.kernel import helper
+from patchjit.kernel import helper, kernel
 from patchjit.models.equations import (
     Equations,
     System,
@@ -100,10 +100,10 @@ def pack(equations: Equations, target: Target, members: Any, values: Any, packed
     return nearest
 
 
-@helper
-def unpack(members: Any, values: Any, packed: Packed) -> None:
+@kernel
+def unpack(members: Any, values: Any, own: Any) -> None:
     for place in range(len(members)):
-        values[members[place]] = packed.values[place]
+        values[members[place]] = own[place]
 
 
 @helper

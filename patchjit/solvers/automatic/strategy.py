@@ -25,6 +25,7 @@ _CROWD = 2000  # states
 _FAINT = 1e4  # a value is faint if rounding elsewhere is this many times its allowed residual
 _PATIENCE = 16  # times the usual number of Gauss-Seidel rounds
 _BETWEEN_STEPS = 4  # sweeps after each step of policy iteration, which carry its news further
+_FEW = 1e-3  # of the states; so few changes of choice do not repay a sweep
 _TRIAL_STEPS = 3  # of policy iteration; if as many choices still change, its news is creeping
 
 
@@ -34,9 +35,9 @@ def converge(search: Search, target: Target) -> None:
     worth_searching = system.is_sparse or system.equations.discount == 1
     # Sweeps are slow to carry values far from the ends, but quick where a discounted chain mixes.
     if worth_searching and system.has_terminal:
-        _in_turn(search, target, _follow_edit)
+        _follow_edit(search, target)
     elif worth_searching and not system.has_choices:
-        _in_turn(search, target, sweep_while_fast)
+        sweep_while_fast(search, target)
     else:
         _in_turn(search, target, sweep_while_fast, _iterate_cheap_policies)
     if search.finished(target):
@@ -47,8 +48,8 @@ def converge(search: Search, target: Target) -> None:
 
 def converge_as_one(search: Search, target: Target) -> None:
     """For a model that is all, or mostly, one strongly connected component."""
-    _in_turn(search, target, _work_outward, sweep_while_fast, _sweep_in_place)
-    _in_turn(search, target, _iterate_policies, _sweep_faint_values, _last_resorts)
+    by_sweeps = (_work_outward, sweep_while_fast, _sweep_in_place)
+    _in_turn(search, target, *by_sweeps, _iterate_policies, _sweep_faint_values, _last_resorts)
 
 
 def _in_turn(search: Search, target: Target, *stages: Strategy) -> None:
@@ -136,7 +137,7 @@ def _iterate_policies(search: Search, target: Target, while_cheap: bool = False)
         if spreading and changes[-1] and not search.finished(target):
             spreading = spread_outliers(search, target)
         for _ in range(_BETWEEN_STEPS if sparse else 0):
-            if search.finished(target) or not search.status["changes"]:
+            if search.finished(target) or search.status["changes"] < _FEW * search.system.n_states:
                 break
             search.sweep()
         creeping = len(changes) >= _TRIAL_STEPS and 3 * changes[-1] > changes[-_TRIAL_STEPS]

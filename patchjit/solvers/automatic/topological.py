@@ -23,7 +23,7 @@ from patchjit.solvers.targets import Target
 
 _SAMPLE = 200  # states; the order within a smaller component matters little
 _RARE = 0.05  # a probability
-_LARGE = 30_000  # transitions
+_LARGE = 2000  # states; a smaller component is swept however tangled it is
 _TANGLED = 0.25  # the share of steps against the order, from which sweeps gain little by it
 _FIRST_PART, _LARGEST_PART = 64, 16_384  # states handed over at once, at least
 
@@ -107,8 +107,10 @@ def _plan(system: System) -> _Plan:
     for component in np.flatnonzero(np.diff(first) > _SAMPLE).tolist():
         members = order[first[component] : first[component + 1]]
         work = len(members) * system.work // system.n_states
-        against = _arrange(system, members, place)
-        if work > _LARGE and (against > _TANGLED or not system.is_sparse or work > LARGEST // 2):
+        too_large = work > LARGEST // 2 or (2 * work > system.work and not system.is_sparse)
+        is_large = len(members) > _LARGE
+        against = _arrange(system, members, place) if system.is_sparse or is_large else 0.0
+        if too_large or (is_large and against > _TANGLED):
             tangled.append(component)
     return _Plan(components, tangled)
 
