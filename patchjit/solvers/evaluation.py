@@ -52,9 +52,10 @@ def evaluate(
     else:
         aim = _AIM if tol is None and rtol is None and chain.work < _SMALL else None
         values, _, bounds = optimise(mdp, chain, Request(tolerance, ledger, aim=aim)).certificate
+        values = signed(mdp, values)
     return Evaluation(
         mdp=mdp,
-        values=signed(mdp, values[: mdp.n_states]),
+        values=values[: mdp.n_states],
         error_bounds=bounds[: mdp.n_states],
         horizon=horizon,
         route=tuple(ledger.route),

@@ -20,6 +20,7 @@ from patchjit.solvers.ledger import Ledger
 from patchjit.solvers.results import HorizonSolution
 from patchjit.solvers.search import CALL_WORK, OVERFLOW, SMALL_MODEL, Search
 from patchjit.solvers.sweeps import follow_block
+from patchjit.solvers.total import prize_of
 
 _LARGEST, _ERROR, _SETTLED, _REWARD_ERROR = range(4)
 _LARGEST_TABLE = 2**29  # steps times states: 8 GB of values and actions
@@ -68,9 +69,20 @@ def solve_horizon(
             policy[step] = actions_of(mdp, search.space.chosen)
             error = mdp.discount * error + search.rounding
             bound = max(bound, error)
+    bound = _snap_to_prize(mdp, system, values, bound)
     return HorizonSolution(
         mdp=mdp, values=values, policy=policy, error_bound=bound, backups=ledger.backups
     )
+
+
+def _snap_to_prize(mdp: MDP, system: System, values: Any, bound: float) -> float:
+    """Rounding must not make a certainty differ from 1. Returns the bound that then holds."""
+    lowest, highest, _ = system.reward_range
+    prize = prize_of(system, lowest, highest) if mdp.discount == 1 else None
+    if prize is None:
+        return bound
+    np.putmask(values, np.abs(values - signed(mdp, prize)) <= bound, signed(mdp, prize))
+    return 2 * bound
 
 
 def _final_values(mdp: MDP, final: Any) -> NDArray[np.float64]:
@@ -86,7 +98,7 @@ def _final_values(mdp: MDP, final: Any) -> NDArray[np.float64]:
 
 
 def follow_for(mdp: MDP, system: System, steps: int, threads: int | None) -> tuple[Any, float]:
-    """The values of one of a model's chains over a number of steps, and a bound on their error."""
+    """The values of one of a model's chains over a number of steps, in its sign, and their bound."""
     chain = system.equations
     values, chosen = np.zeros((2, system.n_states)), chain.first_pair[:-1].copy()
     if mdp.final is not None:
@@ -104,7 +116,8 @@ def follow_for(mdp: MDP, system: System, steps: int, threads: int | None) -> tup
             _tally(chain, max(max(-low, high) for low, high in blocks), float(steps - step), tally)
     if not tally[_ERROR] < np.inf:
         raise ConvergenceError(OVERFLOW)
-    return values[step % 2], float(tally[_ERROR])
+    result = signed(mdp, values[step % 2])
+    return result, _snap_to_prize(mdp, system, result, float(tally[_ERROR]))
 
 
 @kernel

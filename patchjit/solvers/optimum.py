@@ -60,12 +60,13 @@ def optimise(mdp: MDP, system: System, request: Request) -> Optimum:
 
 
 def _optimise(mdp: MDP, system: System, request: Request) -> Optimum:
-    undiscounted, ledger = mdp.discount == 1, request.ledger
-    reduction = Reduction(system, signed(mdp, math.inf) if mdp.must_end else 0.0)
-    if undiscounted or reduction.system is not system:
+    ledger = request.ledger
+    if mdp.must_end:
+        reduction = Reduction(system, signed(mdp, math.inf))
+    else:
+        reduction = Reduction(system, on_gains=partial(_refuse_divergence, mdp))
+    if mdp.discount == 1 or reduction.system is not system:
         ledger.enter("graph")
-    if undiscounted and not mdp.must_end and reduction.has_gainful_cycles:
-        _refuse_divergence(mdp, reduction.lift(_zero(reduction.system)).values[: mdp.n_states])
     certificate, complete = _solve(reduction, request)
     if request.own_target or ledger.is_nearly_spent(reduction.system):
         return Optimum(certificate, complete and has_converged(certificate, request.tolerance))
@@ -74,17 +75,13 @@ def _optimise(mdp: MDP, system: System, request: Request) -> Optimum:
     return Optimum(certificate, converged)
 
 
-def _zero(system: System) -> Certificate:
-    values, bounds = np.zeros((2, system.n_states))
-    return Certificate(values, system.equations.first_pair[:-1].copy(), bounds)
-
-
 def _solve(reduction: Reduction, request: Request) -> tuple[Certificate, bool]:
     """The best certificate found, and whether it is all that was aimed for."""
     system = reduction.system
     values = request.start(reduction) if request.start else np.zeros(system.n_states)
     if system.n_terminal == system.n_states:
-        return reduction.lift(_zero(system)), True
+        none = Certificate(values, system.equations.first_pair[:-1].copy(), np.zeros(len(values)))
+        return reduction.lift(none), True
     proof = Proof(system, request.tolerance, request.ledger)
     if request.start:
         # A start far from the answer may drown it in rounding, or overflow. Then zero is tried.
@@ -130,7 +127,7 @@ def _clip(values: Vector, system: System, prize: float | None) -> None:
 
 
 def _refuse_divergence(mdp: MDP, values: Vector) -> None:
-    for state in np.flatnonzero(~(values < np.inf) & (mdp.start > 0))[:1]:
+    for state in np.flatnonzero(~(values[: mdp.n_states] < np.inf) & (mdp.start > 0))[:1]:
         fault, cycle = "diverges", "and keep gaining"
         if np.isnan(values[state]):
             fault, cycle = "is undefined", "with gains and losses that cancel"

@@ -6,6 +6,7 @@ Cycles that pay nothing are merged into one state, which may also stop for nothi
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,12 +47,17 @@ class Reduction:
     """``system`` is what is left to solve. With a discount, only zeros are ever settled.
 
     ``endless`` is what never ending is worth if it pays nothing: 0, or by decree an infinity.
+    ``on_gains`` sees the values settled so far, whenever cycles that do not lose are found.
     """
 
-    def __init__(self, original: System, endless: float = 0.0) -> None:
+    def __init__(
+        self,
+        original: System,
+        endless: float = 0.0,
+        on_gains: Callable[[Vector], None] | None = None,
+    ) -> None:
         self.system = original
         self.prize: float | None = None  # if all rewards are shares of one, paid on ending
-        self.has_gainful_cycles = False
         self._steps: list[_Step] = []
         if original.equations.discount < 1:
             if _may_idle(original):
@@ -66,7 +72,7 @@ class Reduction:
         if may_idle and self.system.reward_range.any_zero:
             self._merge_idle_cycles(may_stop=endless == 0)
         if endless <= 0 and self.prize is None:
-            self._set_aside_gains()
+            self._set_aside_gains(on_gains)
             if endless < 0 or self.system.reward_range.lowest < 0:
                 self._set_aside_dead_ends()
 
@@ -87,10 +93,14 @@ class Reduction:
         if not ending.all():
             self._set_aside_cycles(staying, np.inf)
 
-    def _set_aside_gains(self) -> None:
+    def _set_aside_gains(self, report: Callable[[Vector], None] | None) -> None:
         while cycles := endless_gains(self.system):
-            self.has_gainful_cycles = True
             self._set_aside_cycles(cycles.pairs, np.inf if cycles.are_sure else np.nan)
+            values = np.zeros(self.system.n_states)
+            for step in reversed(self._steps):
+                values = np.where(step.rest.group < 0, step.values, values[step.rest.group])
+            if report:
+                report(values)
 
     def _set_aside_cycles(self, pairs: Mask, value: float) -> None:
         system, (values, chosen) = self.system, self._unsettled()
@@ -112,8 +122,8 @@ class Reduction:
             self._settle(system.equations.terminal, values, chosen)
             system, (values, chosen), depth = self.system, self._unsettled(), None
         settled = system.equations.terminal
-        if with_prize and (lowest >= 0 or highest <= 0) and system.gross is None:
-            self.prize = _prize_of(system, 1.0 if highest > 0 else -1.0)
+        if with_prize:
+            self.prize = prize_of(system, lowest, highest)
         if self.prize is not None:
             sure = _sure_of(self.prize, system, depth, chosen)
             values[sure], settled = self.prize, settled | sure
@@ -212,9 +222,14 @@ def _worthless(system: System, chosen: NDArray[np.int64]) -> tuple[Mask, Any]:
     return ~valued, depth
 
 
-def _prize_of(system: System, sign: float) -> float | None:
-    """The most that is paid for each unit of the chance to end, if nothing else is ever paid."""
-    prize = _largest_payment(system.equations)
+def prize_of(system: System, lowest: float, highest: float) -> float | None:
+    """The most that is paid for each unit of the chance to end, if nothing else is ever paid.
+
+    No reward is outside ``lowest`` and ``highest``.
+    """
+    if lowest < 0 < highest or system.gross is not None:
+        return None
+    sign, prize = 1.0 if highest > 0 else -1.0, _largest_payment(system.equations)
     if not 0 < prize < np.inf:
         return None
     # Probabilities that were multiplied by 1 and divided out again must give 1.

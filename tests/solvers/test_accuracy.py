@@ -118,6 +118,36 @@ def test_probabilities_are_exact_where_the_graph_says_so(method, minimize):
         assert 1 - 1e-6 <= result.value("likely") <= 1
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_certainty_within_some_steps_is_exactly_one(seed):
+    P = np.triu(np.random.default_rng(seed).random((9, 9)), 1)
+    P[-1, -1] = 1
+    P /= P.sum(axis=1, keepdims=True)
+    mdp = dense(P[:, None], np.append(P[:-1, -1], 0), 1)
+    for values in (pj.solve_horizon(mdp, 8).values[0], pj.evaluate(mdp, [0] * 9, 8).values):
+        assert values.tolist() == [1] * 8 + [0]
+
+
+def test_a_pair_that_seldom_leaves_is_judged_by_where_it_leads():
+    P = np.zeros((3, 2, 3))
+    P[0, 0], P[0, 1], P[1, :], P[2, :, 2] = [1, 0, 1e-25], [0.3, 0.7, 0], [0.1, 0, 0.9], 1
+    solution = pj.solve(dense(P, [[0, 0], [0.6, 0.6], [0, 0]], 1))
+    assert_six_digits(solution, [2 / 3, 2 / 3, 0])
+    assert solution.action(0) == 1
+
+
+@pytest.mark.parametrize("discount", [0.9, 0.999999])
+def test_a_cost_that_can_be_avoided_or_made_remote(discount):
+    """Only the far end of a line costs. Some states can stay clear of it; others nearly can."""
+    rng, states = np.random.default_rng(5), np.arange(3000)
+    successors = (states[:, None, None] + rng.integers(-3, 4, (3000, 2, 3))).clip(0, 2999)
+    P = workloads.pack(successors, rng.dirichlet(np.ones(3), (3000, 2)))
+    mdp = pj.MDP.from_arrays(P, -1.0 * (rng.random((3000, 2)) < 0.4), discount)
+    solution = pj.solve(mdp)
+    assert (solution.error_bounds <= np.maximum(-1e-6 * solution.values, 1e-279)).all()
+    assert_six_digits(pj.evaluate(mdp, solution, rtol=1e-9), solution.values)
+
+
 def test_a_sure_way_is_also_a_short_one():
     mdp = pj.MDP.from_gymnasium("FrozenLake8x8-v1", discount=1)
     solution = pj.solve(mdp)

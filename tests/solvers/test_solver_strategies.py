@@ -17,6 +17,20 @@ from patchjit.checks import index_type
 from patchjit.kernel import threads
 from patchjit.solvers import search
 
+
+def stages(discount, onward):
+    """Rings of very different lengths, each of which leads on to the next."""
+    sizes = np.array([3, 700, 2, 40, 2600, 1, 5, 300])
+    stops, states, rng = sizes.cumsum(), np.arange(sizes.sum()), np.random.default_rng(0)
+    stop, size = (column.repeat(sizes)[:, None] for column in (stops, sizes))
+    around = stop - size + (states[:, None] + [-1, 1]) % size
+    successors = np.hstack([around, stop])[:, None].repeat(2, axis=1)
+    successors = np.concatenate([successors, np.full((1, 2, 3), len(states))])
+    weights = np.array([[0.5, 0.5, onward], [0.3, 0.7, onward]]) / (1 + onward)
+    R = np.append(-rng.uniform(1, 2, (len(states), 2)), [[0, 0]], axis=0)
+    return workloads.pack(successors, weights), R, discount
+
+
 pytestmark = pytest.mark.bounds
 MODELS = {
     "garnet": partial(workloads.garnet, 500, 5, 20, 0.99),
@@ -33,6 +47,9 @@ MODELS = {
     "forest": partial(workloads.forest, 20_000),
     "random with ends": partial(families.random_with_ends, 1000, 1.0),
     "acyclic": partial(families.acyclic, 2000),
+    "stages": partial(stages, 1, 0.3),
+    "slow stages": partial(stages, 1, 1e-4),
+    "discounted stages": partial(stages, 0.9999, 1e-3),
 }
 
 
