@@ -11,7 +11,7 @@ from patchjit.chains.policies import Policy
 from patchjit.checks import frozen, index_type
 from patchjit.kernel import kernel
 from patchjit.kernel.threads import run_blocks
-from patchjit.models.equations import ROUNDOFF, Equations, System, backup_precision
+from patchjit.models.equations import Equations, System, backup_precision
 from patchjit.models.graph import Rows
 from patchjit.models.mdp import MDP
 
@@ -71,11 +71,5 @@ def _mix_rows(first: int, stop: int, rewards: Any, rows: Rows, policy: Any, chai
                     end += 1
                 probabilities[uint64(slots[successor])] += weight * rows.probabilities[entry]
         cancels |= gross > abs(reward)
-        terms = first_choice[state + 1] - first_choice[state]
-        fair = abs(reward) <= (terms + 2) * ROUNDOFF * gross
-        mean_rewards[row], gross_rewards[row], offsets[row + 1] = (
-            0.0 if fair else reward,
-            gross,
-            end,
-        )
+        mean_rewards[row], gross_rewards[row], offsets[row + 1] = reward, gross, end
     return cancels

@@ -11,7 +11,7 @@ from patchjit.chains.policies import actions_of
 from patchjit.checks import check_threads, signed
 from patchjit.errors import ConvergenceError, ModelError
 from patchjit.graphs.reachability import can_reach, reachable_from
-from patchjit.models.equations import Mask, start_states, system_of
+from patchjit.models.equations import Mask, System, start_states, system_of
 from patchjit.models.mdp import MDP
 from patchjit.solvers.gain import find_gain
 from patchjit.solvers.ledger import Ledger
@@ -19,7 +19,7 @@ from patchjit.solvers.results import AverageSolution
 from patchjit.solvers.search import Search
 from patchjit.solvers.sweeps import typical
 from patchjit.solvers.targets import Target
-from patchjit.solvers.tolerance import DEFAULT_RTOL, tolerance_of
+from patchjit.solvers.tolerance import DEFAULT_RTOL, Tolerance, tolerance_of
 
 _CANCELLED = 1e-3  # of a typical reward; a gain nearer 0 is taken to be a sum that cancels
 
@@ -41,31 +41,49 @@ def solve_average(
     >>> round(pj.solve_average(domains.car_replacement(), tol=1e-8).gain, 6)
     -150.945836
     """
-    absolute, relative = tolerance_of(tol, rtol)
-    ledger, system = Ledger(check_threads(threads), None, progress), system_of(mdp)
-    aim = Target(0.0, 1.8 * relative) if relative < math.inf else Target(absolute / 2)
-    starts, best, fault = start_states(mdp), None, None
+    tolerance, system, starts = tolerance_of(tol, rtol), system_of(mdp), start_states(mdp)
+    ledger = Ledger(check_threads(threads), None, progress)
     with ledger.progress:
-        for gains, rounding, check in find_gain(system, ledger, aim):
-            rewards = system.equations.rewards[check.space.chosen[~system.equations.terminal]]
-            least_size = _CANCELLED * typical(np.abs(rewards)) if len(rewards) else 0.0
-            for low, high in _ranges(check, gains, starts):
-                gain, bound = (low + high) / 2, (high - low) / 2 + 2 * rounding
-                allowed = min(absolute, 2 * relative * max(abs(gain) - bound, least_size, 1e-300))
-                if best is None or bound < best.error_bound:
-                    best = _solution(mdp, check, gain, bound)
-                if bound <= allowed or (tol is None and rtol is None and bound <= 4 * rounding):
-                    return best
-            fault = _refuse_multichain(mdp, check, gains, starts, bound) or fault
-    if fault:
-        raise fault
-    assert best is not None
-    if tol is None and rtol is None and best.error_bound <= DEFAULT_RTOL:
-        return best
-    raise ConvergenceError(
-        f"cannot prove an error of {allowed:.2g}: the best bound is {best.error_bound:.2g}; "
+        try:
+            return _best_average(mdp, system, starts, tolerance, ledger)
+        except (ConvergenceError, ModelError):
+            ignored = ~reachable_from(system, starts) | system.equations.terminal
+            if np.count_nonzero(ignored) == system.n_terminal:
+                raise
+        return _best_average(mdp, system.replace(terminal=ignored), starts, tolerance, ledger)
+
+
+def _best_average(
+    mdp: MDP, system: System, starts: Mask, tolerance: Tolerance, ledger: Ledger
+) -> AverageSolution:
+    (absolute, relative), closest, fault = tolerance, None, None
+    aim = Target(0.0, 1.8 * relative) if relative < math.inf else Target(absolute / 2)
+    for gains, rounding, check in find_gain(system, ledger, aim):
+        least_size = _CANCELLED * _usual_reward(check)
+        for low, high in _ranges(check, gains, starts):
+            gain, bound = (low + high) / 2, (high - low) / 2 + 2 * rounding
+            allowed = min(absolute, 2 * relative * max(abs(gain) - bound, least_size))
+            if closest is None or bound < closest.error_bound or bound <= allowed:
+                closest = _solution(mdp, check, gain, bound)
+            if bound <= allowed:
+                return closest
+        fault = _refuse_multichain(mdp, check, gains, starts, bound) or fault
+    assert closest is not None
+    if tolerance == tolerance_of(None, None) and closest.error_bound <= DEFAULT_RTOL and not fault:
+        return closest
+    raise fault or ConvergenceError(
+        f"cannot prove an error of {allowed:.2g}: the best bound is {closest.error_bound:.2g}; "
         "raise tol"
     )
+
+
+def _usual_reward(check: Search) -> float:
+    """In magnitude, among those that the policy collects; or if it collects none, among all."""
+    rewards = check.equations.rewards
+    for among in (rewards[check.space.chosen[~check.equations.terminal]], rewards):
+        if among.any():
+            return typical(np.abs(among[among != 0]))
+    return 1.0
 
 
 def _ranges(check: Search, gains: Any, starts: Mask) -> Any:

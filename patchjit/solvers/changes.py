@@ -86,6 +86,7 @@ def what_changed(old: Solution, new: Solution) -> Changes:
     if mdp.discount == 1:
         # An action can look as good as the best and yet never collect, by cycling for nothing.
         stays = np.abs(earned[differing]) <= kept.error_bounds[differing]
+        stays |= mdp.must_end & np.isinf(earned[differing])
         worse |= stays & (losses[differing] > bounds[differing])
     changed = differing[worse]
     return Changes(

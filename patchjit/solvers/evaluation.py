@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from patchjit.chains.chain import chain_of
 from patchjit.chains.policies import as_policy
 from patchjit.checks import check_threads, signed, whole_number
@@ -35,7 +33,7 @@ def evaluate(
     or function of the caller's states, or a result with a ``policy``. Without a discount or a
     horizon, a state from which it may lose for ever is worth ``-inf`` (a cost of ``+inf``).
     ``tol`` and ``rtol`` are as in ``solve``. With neither, six digits are proven in every state,
-    and a small model gets about ten.
+    and a small model gets about ten. With a horizon they have no effect: only rounding enters.
 
     >>> mdp = pj.MDP.from_arrays([[[0.5, 0.5]], [[0.0, 1.0]]], [[1.0], [0.0]], discount=1)
     >>> pj.evaluate(mdp, [0, 0]).values.round(6).tolist()
@@ -47,8 +45,7 @@ def evaluate(
     tolerance = tolerance_of(tol, rtol)
     if horizon is not None:
         horizon = whole_number("horizon", horizon, 0)
-        values, bound = follow_for(mdp, chain, horizon, ledger.threads)
-        bounds = np.full(len(values), bound)
+        values, bounds = follow_for(mdp, chain, horizon, ledger.threads)
     else:
         aim = _AIM if tol is None and rtol is None and chain.work < _SMALL else None
         values, _, bounds = optimise(mdp, chain, Request(tolerance, ledger, aim=aim)).certificate

@@ -12,7 +12,7 @@ from patchjit.checks import as_vector, check_threads, signed, whole_number
 from patchjit.errors import ConvergenceError, ModelError
 from patchjit.models.equations import system_of
 from patchjit.models.mdp import MDP
-from patchjit.solvers.certify import Certificate, certify_sweep, one_sweep_can_certify
+from patchjit.solvers.certify import Certificate, certify, one_sweep_can_certify
 from patchjit.solvers.ledger import Ledger
 from patchjit.solvers.optimum import REMEDY, Request, optimise
 from patchjit.solvers.proving import by_default
@@ -92,7 +92,7 @@ def solve(
 
 
 def _by_method(method: Method, search: Search, target: Target) -> Certificate | None:
-    """Only the values that a method returns are read. The sweep that proves them is a new one."""
+    """Only the values that a method returns are read."""
     name, system = type(method).__name__, search.system
     search.ledger.enter(name)
     values = as_vector(
@@ -102,7 +102,9 @@ def _by_method(method: Method, search: Search, target: Target) -> Certificate | 
         raise ConvergenceError(f"{name} returned values that are not finite: {OVERFLOW}")
     search.restart(values)
     search.uncounted_sweep()
-    return certify_sweep(system, search.last_sweep()) if one_sweep_can_certify(system) else None
+    if not one_sweep_can_certify(system):
+        return None
+    return certify(system, values, threads=search.ledger.threads)
 
 
 def _choose_start(mdp: MDP, method: Method | None, init: Any) -> Any:

@@ -34,7 +34,7 @@ def find_gain(
         sweep_while_fast(search, target)
         if search.reached(target):
             yield search.values - search.space.swept, search.rounding, search
-    scale = float(np.abs(system.equations.rewards).max(initial=0))
+    scale = max(-system.reward_range.lowest, system.reward_range.highest, 0.0)
     for leak in _LEAKS:
         if relative.any():
             search = damped(system, relative, leak, ledger)

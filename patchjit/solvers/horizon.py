@@ -15,7 +15,7 @@ from patchjit.kernel import kernel
 from patchjit.kernel.threads import run_blocks
 from patchjit.models.equations import Equations, System, system_of
 from patchjit.models.mdp import MDP
-from patchjit.solvers.certify import reward_error
+from patchjit.solvers.certify import UNDERFLOW, reward_error
 from patchjit.solvers.ledger import Ledger
 from patchjit.solvers.results import HorizonSolution
 from patchjit.solvers.search import CALL_WORK, OVERFLOW, SMALL_MODEL, Search
@@ -75,7 +75,7 @@ def solve_horizon(
     )
 
 
-def _snap_to_prize(mdp: MDP, system: System, values: Any, bound: float) -> float:
+def _snap_to_prize(mdp: MDP, system: System, values: Any, bound: Any) -> Any:
     """Rounding must not make a certainty differ from 1. Returns the bound that then holds."""
     lowest, highest, _ = system.reward_range
     prize = prize_of(system, lowest, highest) if mdp.discount == 1 else None
@@ -97,13 +97,13 @@ def _final_values(mdp: MDP, final: Any) -> NDArray[np.float64]:
     return values
 
 
-def follow_for(mdp: MDP, system: System, steps: int, threads: int | None) -> tuple[Any, float]:
-    """The values of one of a model's chains over a number of steps, in its sign, and their bound."""
+def follow_for(mdp: MDP, system: System, steps: int, threads: int | None) -> tuple[Any, Any]:
+    """The values of one of a model's chains over a number of steps, in its sign, and bounds."""
     chain = system.equations
     values, chosen = np.zeros((2, system.n_states)), chain.first_pair[:-1].copy()
     if mdp.final is not None:
         values[0, : mdp.n_states] = signed(mdp, mdp.final)
-    work, step = system.work, 0
+    work, step, first = system.work, 0, values[0].copy()
     tally = np.array([np.abs(values).max(), 0.0, False, reward_error(system)])
     while step < steps and not tally[_SETTLED]:
         if work < SMALL_MODEL:
@@ -113,22 +113,39 @@ def follow_for(mdp: MDP, system: System, steps: int, threads: int | None) -> tup
             arguments = (chain, chosen, False, values[step % 2], values[1 - step % 2])
             blocks = run_blocks(follow_block, len(chosen), work, threads, *arguments)
             step += 1
-            _tally(chain, max(max(-low, high) for low, high in blocks), float(steps - step), tally)
+            _tally(
+                chain,
+                max(max(-low, high) for low, high in blocks),
+                float(steps - step),
+                values,
+                tally,
+            )
     if not tally[_ERROR] < np.inf:
         raise ConvergenceError(OVERFLOW)
+    bounds = np.full(system.n_states, tally[_ERROR])
+    (lowest, highest, _), share = system.reward_range, 4 * chain.precision * steps
+    lowest, highest = min(lowest, first.min()), max(highest, first.max())
+    if not lowest < 0 < highest and system.gross is None and share < 0.1:
+        # Where nothing cancels, each step's rounding is a share of the state's own total.
+        bounds = np.minimum(bounds, share * np.abs(values[step % 2]) + steps * UNDERFLOW)
     result = signed(mdp, values[step % 2])
-    return result, _snap_to_prize(mdp, system, result, float(tally[_ERROR]))
+    return result, _snap_to_prize(mdp, system, result, bounds)
 
 
 @kernel
-def _tally(chain: Equations, change: float, steps_left: float, tally: Any) -> None:
+def _tally(chain: Equations, change: float, steps_left: float, values: Any, tally: Any) -> None:
     """Keep bounds on the largest value and on its error, and see whether to stop early."""
     tally[_LARGEST] += change
     rounding = chain.precision * tally[_LARGEST] + tally[_REWARD_ERROR]
     tally[_ERROR] = chain.discount * tally[_ERROR] + rounding
-    if change <= rounding:  # no later step changes a value by more than this one truly did
-        tally[_ERROR] += (change + rounding) * min(steps_left, 1 / (1 - chain.discount))
-        tally[_SETTLED] = True
+    if change > rounding:
+        return
+    for state in range(values.shape[1]):
+        if abs(values[0, state] - values[1, state]) > chain.precision * abs(values[0, state]):
+            return
+    # No later step changes a value by more than this one truly did.
+    tally[_ERROR] += (change + rounding) * min(steps_left, 1 / (1 - chain.discount))
+    tally[_SETTLED] = True
 
 
 @kernel
@@ -141,5 +158,5 @@ def _follow_steps(
             int64(0), len(chosen), chain, chosen, np.bool_(False), source, result
         )
         step += 1
-        _tally(chain, max(-low, high), horizon - step, tally)
+        _tally(chain, max(-low, high), horizon - step, values, tally)
     return step

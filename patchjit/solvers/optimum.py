@@ -61,10 +61,8 @@ def optimise(mdp: MDP, system: System, request: Request) -> Optimum:
 
 def _optimise(mdp: MDP, system: System, request: Request) -> Optimum:
     ledger = request.ledger
-    if mdp.must_end:
-        reduction = Reduction(system, signed(mdp, math.inf))
-    else:
-        reduction = Reduction(system, on_gains=partial(_refuse_divergence, mdp))
+    endless = signed(mdp, math.inf) if mdp.must_end else 0.0
+    reduction = Reduction(system, endless, partial(_refuse_divergence, mdp))
     if mdp.discount == 1 or reduction.system is not system:
         ledger.enter("graph")
     certificate, complete = _solve(reduction, request)

@@ -65,14 +65,11 @@ class Result:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Evaluation(Result):
-    """A policy's values. Each is within its ``error_bounds`` of the truth."""
-
+class _StateValues(Result):
     mdp: MDP
     values: NDArray[np.float64]  # (S,)
     error_bounds: NDArray[np.float64]  # (S,)
-    horizon: int | None = None
-    route: tuple[str, ...] = ()
+    route: tuple[str, ...] = ()  # the stages that ran
 
     @property
     def error_bound(self) -> float:
@@ -87,6 +84,13 @@ class Evaluation(Result):
     def value(self, state: Any) -> float:
         return float(self.values[self.mdp.state_number(state)])
 
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Evaluation(_StateValues):
+    """A policy's values. Each is within its ``error_bounds`` of the truth."""
+
+    horizon: int | None = None
+
     def to_frame(self) -> pd.DataFrame:
         """Columns: state, value."""
         return state_frame(self.mdp, value=self.values)
@@ -97,32 +101,18 @@ class Evaluation(Result):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Solution(Result):
+class Solution(_StateValues):
     """Values within ``error_bounds`` of the optimum, and a policy within twice that.
 
     ``history`` has a record for each round: ``backups`` and ``seconds`` so far, and ``residual``.
     ``route`` names the stages that ran.
     """
 
-    mdp: MDP
-    values: NDArray[np.float64]  # (S,)
     policy: NDArray[np.int64]  # (S,) action numbers
-    error_bounds: NDArray[np.float64]  # (S,)
     converged: bool
     backups: int  # Q(s, a) evaluations
     seconds: float
     history: NDArray[Any]
-    route: tuple[str, ...] = ()
-
-    @property
-    def error_bound(self) -> float:
-        """The largest of the bounds."""
-        return float(self.error_bounds.max())
-
-    @property
-    def expected(self) -> float:
-        """The value of the start distribution."""
-        return start_mean(self.mdp, self.values)
 
     @cached_property
     def pair_values(self) -> NDArray[np.float64]:
@@ -152,9 +142,6 @@ class Solution(Result):
         table[mdp.pair_state, mdp.pair_action] = self.pair_values
         return frozen(table)
 
-    def value(self, state: Any) -> float:
-        return float(self.values[self.mdp.state_number(state)])
-
     def action(self, state: Any) -> Any:
         """The policy's action, by label."""
         return self.mdp.action_label(self.policy[self.mdp.state_number(state)])
@@ -165,7 +152,7 @@ class Solution(Result):
         pairs = slice(*self.mdp.first_pair[number : number + 2])
         values = signed(self.mdp, self.pair_values[pairs])
         bounds = self.pair_bounds[pairs]
-        best = values + bounds >= (values - bounds).max(initial=-np.inf)
+        best = values + bounds >= np.fmax.reduce(values - bounds, initial=-np.inf)
         return [self.mdp.action_label(action) for action in self.mdp.pair_action[pairs][best]]
 
     def to_frame(self) -> pd.DataFrame:

@@ -59,21 +59,28 @@ class Reduction:
         self.system = original
         self.prize: float | None = None  # if all rewards are shares of one, paid on ending
         self._steps: list[_Step] = []
+        # A sum that cancels is not known to be exactly 0.
+        is_exact = original.gross is None
         if original.equations.discount < 1:
-            if _may_idle(original):
+            if is_exact and _may_idle(original):
                 self._settle_certainties(with_prize=False)
-            return
-        if endless > 0:
+        elif endless > 0:
             self._set_aside_endless()
-        if endless >= 0:
-            self._settle_certainties()
-        # Where nothing gains, the states that can idle for 0 have just been settled.
-        may_idle = endless < 0 or (endless == 0 and self.system.reward_range.highest > 0)
-        if may_idle and self.system.reward_range.any_zero:
-            self._merge_idle_cycles(may_stop=endless == 0)
-        if endless <= 0 and self.prize is None:
+            if is_exact:
+                self._settle_certainties()
+        elif endless < 0:
+            self._merge_idle_cycles(may_stop=False)
+            self._set_aside_dead_ends()
             self._set_aside_gains(on_gains)
-            if endless < 0 or self.system.reward_range.lowest < 0:
+        else:
+            if is_exact:
+                self._settle_certainties()
+            # Where nothing gains, the states that can idle for 0 have just been settled.
+            if self.system.reward_range.highest > 0 or not is_exact:
+                self._merge_idle_cycles(may_stop=True)
+            if self.prize is None:
+                self._set_aside_gains(on_gains)
+            if self.prize is None and self.system.reward_range.lowest < 0:
                 self._set_aside_dead_ends()
 
     def _unsettled(self) -> tuple[Vector, NDArray[np.int64]]:
@@ -136,6 +143,8 @@ class Reduction:
                 self.system = self.system.replace(precision=3 * system.equations.precision)
 
     def _merge_idle_cycles(self, may_stop: bool) -> None:
+        if not self.system.reward_range.any_zero:
+            return
         system, (values, chosen) = self.system, self._unsettled()
         idle, head = end_components(system, system.equations.rewards == 0)
         if idle.any():
@@ -185,7 +194,8 @@ def _lift(
             continue
         own = uint64(group[state])
         whole.values[state], whole.bounds[state] = rest.values[own], rest.bounds[own]
-        pair = origin[uint64(rest.chosen[own])]
+        # A state with no pair may have a choice past the last.
+        pair = origin[uint64(rest.chosen[own])] if rest.chosen[own] < len(origin) else -1
         if first_pair[state] <= pair < first_pair[state + 1]:
             whole.chosen[state] = pair
 

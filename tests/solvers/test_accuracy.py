@@ -255,3 +255,47 @@ def test_the_route_names_the_stages():
     assert pj.solve(forest(0.9)).route == ("sweeps",)
     assert pj.solve(corridor(50, 1, 0.01)).route == ("graph",)
     assert pj.solve(gambler(0.4), pj.ValueIteration()).route == ("graph", "ValueIteration")
+
+
+def must_end(successors, costs):
+    """One start, and the goal in state 1."""
+    P = np.eye(len(costs))[successors]
+    return dataclasses.replace(
+        dense(P, costs, 1, minimize=True, terminal=[1], start=0), must_end=True
+    )
+
+
+@pytest.mark.bounds
+@pytest.mark.parametrize("toll", [-1, 0, 1])
+def test_missing_the_goal_is_infinite_whatever_a_trap_pays(toll):
+    mdp = must_end([[1, 2], [1, 1], [2, 2]], [[5, 0], [0, 0], [toll, toll]])
+    assert pj.solve(mdp).values.tolist() == [5, 0, np.inf]
+    assert pj.evaluate(mdp, [1, 0, 0]).values.tolist() == [np.inf, 0, np.inf]
+
+
+@pytest.mark.parametrize(("refund", "fault"), [(-1, "undefined"), (-2, "diverges")])
+def test_a_cycle_on_the_way_to_the_goal_that_does_not_cost_is_refused(refund, fault):
+    with pytest.raises(pj.ModelError, match=fault):
+        pj.solve(must_end([[1, 2], [1, 1], [0, 0]], [[5, 1], [0, 0], [refund, refund]]))
+
+
+def test_an_old_action_that_now_misses_the_goal_has_changed():
+    old = must_end([[1, 1], [1, 1]], [[1, 2], [0, 0]])
+    new = old.edit(transitions={(0, 0): [(1.0, 0, 0.0, False)]})
+    assert pj.what_changed(pj.solve(old), pj.solve(new)).states.tolist() == [0]
+
+
+@pytest.mark.bounds
+def test_a_ruinous_state_spoils_neither_a_horizon_nor_an_average():
+    mdp = dense(np.eye(3)[[0, 2, 2]][:, None], [[-1e-6], [-1e10], [0]], 1, start=0)
+    limited = pj.evaluate(mdp, [0, 0, 0], horizon=10**6)
+    assert abs(limited.expected + 1) <= limited.error_bounds[0] <= 1e-6
+    P = np.array([[0.5, 0.5, 0], [0.1, 0.9, 0], [0, 0, 1]])[:, None]
+    solution = pj.solve_average(dense(P, [[1], [3], [-1e13]], 1, start=0))
+    assert abs(solution.gain - 8 / 3) <= solution.error_bound <= 3e-6
+
+
+def test_a_mixture_that_nearly_cancels_is_not_taken_for_zero():
+    mdp = dense(np.ones((1, 2, 1)), [[1, 2**-51 - 1]], 0.999999)
+    result = pj.evaluate(mdp, [[0.5, 0.5]])
+    assert 0 < abs(result.expected - 2**-52 * 1e6) <= result.error_bound
