@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from patchjit.models.equations import System
 from patchjit.progress import Progress
 
+_UNLIMITED = 2**62
 HISTORY = np.dtype([("backups", np.int64), ("seconds", np.float64), ("residual", np.float64)])
 
 
@@ -24,7 +25,7 @@ class Ledger:
     ) -> None:
         self.threads = threads
         self.backups = 0
-        self.budget = 2**62 if budget is None else budget
+        self.budget = _UNLIMITED if budget is None else budget
         self.progress = Progress("solving", budget, "backups", progress)
         self.route: list[str] = []
         self._began = time.perf_counter()
@@ -47,13 +48,14 @@ class Ledger:
             self.route.append(stage)
 
     @contextmanager
-    def aside(self) -> Iterator[None]:
+    def aside(self, most: int = _UNLIMITED) -> Iterator[None]:
         """For other equations than the caller's: the work counts, but not its stages or rounds."""
-        kept, self.route, self._rounds = (self.route, self._rounds), [], []
+        kept = self.route, self._rounds, self.budget
+        self.route, self._rounds, self.budget = [], [], min(self.budget, self.backups + most)
         try:
             yield
         finally:
-            self.route, self._rounds = kept
+            self.route, self._rounds, self.budget = kept
 
     def record(self, log: Any, since: float) -> None:
         """Add the rounds of one kernel call. Their times are in proportion to their backups."""

@@ -104,11 +104,10 @@ def _prove(proof: Proof, search: Search, request: Request) -> None:
     if lingers and request.may_bracket and proof.shortfall.factor > 1e3:
         ledger.enter("bracket")
         solve = partial(_solve_plainly, ledger)
-        with ledger.aside():
-            for bracket in brackets(system, proof.best.values, proof.tolerance, ledger, solve):
-                proof.offer(bracket)
-                if not proof.goes_on:
-                    break
+        for bracket in brackets(system, proof.best.values, proof.tolerance, ledger, solve):
+            proof.offer(bracket)
+            if not proof.goes_on:
+                break
     proof.refine()
 
 

@@ -43,6 +43,7 @@ from patchjit.solvers.tolerance import (
 _USUAL_STEPS = 1e4  # a first guess at how long an undiscounted policy takes to end
 _LOGARITHM = 16  # how far `_concave` may stand above the values, as first guessed
 _LEAST_BONUS = 1e-300
+_GUESS_SWEEPS, _REFINEMENT_SWEEPS = 1000, 3000
 _ROUNDS = 4  # of refinement that may fail to help
 
 # Improves a search, and certifies it if one sweep can.
@@ -140,6 +141,7 @@ class Proof:
             latest = self._corrected(latest, share)
             self.offer(latest)
             failures += not self.shortfall.digits < 0.9 * before.digits
+            failures += not np.isfinite(latest.bounds).all()
 
     def _allowed(self, sizes: Vector) -> Vector:
         return allowed_errors(sizes, self.tolerance)
@@ -160,7 +162,7 @@ class Proof:
             return share * self._allowed(sizes)
 
         search = Search(shifted, np.zeros(system.n_states), self.ledger, warm=True)
-        with self.ledger.aside():
+        with self.ledger.aside(_REFINEMENT_SWEEPS * system.n_pairs):
             converge(search, Target(_LEAST_BONUS, leeway=leeway(base)))
         correction = search.estimate()
         values = base + correction
@@ -179,7 +181,8 @@ class Proof:
             system = system.replace(terminal=_exactly_zero(system, values, residuals))
         errors = system.replace(rewards=rewards)
         search = Search(errors, np.zeros(system.n_states), self.ledger)
-        with self.ledger.aside():
+        # A guess that takes far longer than the values did has met policies that linger.
+        with self.ledger.aside(2 * self.ledger.backups + _GUESS_SWEEPS * system.n_pairs):
             converge(search, Target(0.0, leeway=leeway))
         return search.estimate()
 
