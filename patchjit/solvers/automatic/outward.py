@@ -112,7 +112,7 @@ def _begin(
             nearest[columns[entry]] = min(nearest[columns[entry]], place)
         packed.allowed[place] *= _MARGIN
         told[place] = packed.values[place]
-    if depth[-1] > depth[0] + _FIRST_WINDOW:
+    if len(members) and depth[-1] > depth[0] + _FIRST_WINDOW:
         _enter(packed, told, begin, len(members))
 
 
